@@ -12,7 +12,7 @@ from fedsiege.experiments.searches.boards import BOARDS, QUICK_BOARDS, read_resu
 from fedsiege.experiments.searches.leaderboard import _uses_the_count, contenders
 from fedsiege.experiments.searches.leaderboard_page import page
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[3] / "docs" / "results"
 
 
 def reproduce(folder, *words):
@@ -58,7 +58,7 @@ def test_the_page_in_the_docs_is_that_of_its_results():
     for board in BOARDS.values():
         make_config(board.task, board.options)
     expected = page(BOARDS, list(contenders().values()), read_results(DOCS / "leaderboard.json"))
-    remedy = "run `fedsiege reproduce leaderboard --results docs/leaderboard.json --page-only`"
+    remedy = "run `fedsiege reproduce leaderboard --results docs/results/leaderboard.json --page-only`"
     assert (DOCS / "leaderboard.md").read_text("utf-8") == expected, remedy
 
 
