@@ -28,7 +28,9 @@ NEEDS_A_SHELL = re.compile(r"[|&;<>$`*~]")
 SPANS_LINES = re.compile(r"<<|^\s*(cd|export|for|if|while) ", re.MULTILINE)
 
 each_page = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 
 
