@@ -24,8 +24,11 @@ class Need(Enum):
     """What a method may need of the model."""
 
     ITEMS = "a recommender's items"
+    """Met by every recommender. An attack that `promotes` has this need."""
     DOT_PRODUCT = "a score that is the dot product of a user's vector and an item's"
+    """Met by a recommender whose score is a user's vector times an item's, such as `mf`."""
     PIXELS = "pixels to put a trigger on"
+    """Met by the image track. A `TrainingAttack` has this need."""
 
 
 _OFFERS = {"rec": (Need.ITEMS, Need.DOT_PRODUCT), "image": (Need.PIXELS,)}
@@ -42,6 +45,7 @@ class Method(Settings):
     checked: ClassVar[Checked] = ""
     """Whether it was run beside its authors' code, read against it, or taken from the paper."""
     needs: ClassVar[tuple[Need, ...]] = ()
+    """What it needs of the model. A run that lacks one is refused before training."""
     refuses: ClassVar[Mapping[str, str]] = {}
     """Each track ("rec", "image") or scope ("item", "client") that it refuses besides, and why."""
     search_ranges: ClassVar[Ranges] = {}

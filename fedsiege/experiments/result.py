@@ -52,8 +52,11 @@ class Result(_Attachments):
     """A finished run. Every field is a plain JSON value."""
 
     config: dict[str, Any]
+    """Every option, as it took effect."""
     status: Literal["ok", "diverged"]
+    """`diverged` if the model, or every honest update of a round, stopped being finite."""
     data: dict[str, Any]
+    """Facts about the data, such as the numbers of users and items."""
     metrics: dict[str, float]
     """Of the last round. Detection rates are averaged over the rounds."""
     baseline: dict[str, float]

@@ -25,10 +25,15 @@ class Knowledge(Enum):
     """What an attack may ask for, beyond the global model and the public protocol."""
 
     OWN_DATA = "its own data"
+    """Allows `context.own()`."""
     POPULARITY = "item popularity"
+    """Allows `context.popularity()`."""
     PUBLIC_INTERACTIONS = "a sample of interactions"
+    """Allows `context.public_interactions(share)`."""
     HONEST_UPDATES = "the honest updates"
+    """Allows `context.honest()`."""
     DEFENSE = "the defense"
+    """Allows `context.try_defense(forged)`."""
 
 
 _OF_ITEMS = Knowledge.POPULARITY, Knowledge.PUBLIC_INTERACTIONS
@@ -42,7 +47,9 @@ class Trial(NamedTuple):
     """What the defense would do with some forged rows."""
 
     step: Tensor
+    """The aggregate, groups x width."""
     weights: ndarray | None
+    """Per client id, where the defense has them."""
     rejected: ndarray | None
     """Per client id, where the defense has them."""
 
@@ -51,6 +58,7 @@ class Profiles(NamedTuple):
     """Recommender clients' training data. Client k's pairs are `offsets[k]:offsets[k + 1]`."""
 
     offsets: ndarray
+    """Where each client's pairs start, and the last one's end."""
     positives: ndarray
     """int32 items."""
     negatives: ndarray | None = None
@@ -58,6 +66,8 @@ class Profiles(NamedTuple):
 
 
 class Popularity(NamedTuple):
+    """How often the items are used."""
+
     degrees: ndarray
     """Training interactions per item."""
     largest_upload: int
@@ -73,12 +83,15 @@ class AttackContext:
     attackers: ndarray
     """The ascending ids of the attackers who take part in this round."""
     all_attackers: ndarray
+    """The ascending ids of all attackers, whether or not they take part."""
     clients: int
     """How many clients take part, attackers included."""
     population: int
+    """How many clients there are. Client ids are below this."""
     model: Tensor
     """The global model, groups x width. Do not change it."""
     state: State
+    """A dict of the attack's own, kept between rounds and in checkpoints."""
     seed: int
     granted: dict[Knowledge, Callable[..., Any]]
     server_rate: float = 1.0
@@ -113,6 +126,7 @@ class AttackContext:
         return self._ask(Knowledge.HONEST_UPDATES)
 
     def popularity(self) -> Popularity:
+        """How often each item is used."""
         return self._ask(Knowledge.POPULARITY)
 
     def public_interactions(self, share: float) -> Profiles:
@@ -170,6 +184,7 @@ class Attack(Method):
     """Decides what the attackers send. Data poisoning alone needs only the `poison_` hooks."""
 
     knows: ClassVar[tuple[Knowledge, ...]] = ()
+    """What it may ask of its context. Anything else is refused."""
     promotes: ClassVar[bool] = False
     """Whether it pushes target items, so that exposure is measured."""
     default_row_budget: ClassVar[int | None] = None

@@ -29,6 +29,7 @@ class ImageFacts(NamedTuple):
     darkest: Tensor
     """Per channel, as C x 1 x 1."""
     brightest: Tensor
+    """The highest pixel value per channel, as C x 1 x 1."""
 
     def class_of(self, label: int | str) -> int:
         """The class with this label. Where no label is a number, a number is the class itself."""
@@ -53,11 +54,15 @@ class LocalTraining:
     data: Batch | None = None
     """In place of its own."""
     steps: int | None = None
+    """How many batches it trains on."""
     rate: float | Callable[[int], float] | None = None
     """A number, or a function of the step, which counts from 0."""
     momentum: float | None = None
+    """In place of `--local-momentum`."""
     weight_decay: float | None = None
+    """In place of `--weight-decay`."""
     proximal: float | None = None
+    """In place of `--proximal`."""
     each_batch: Callable[[Tensor, Tensor], Batch] | None = None
     """From a batch's images and classes to those that the step trains on."""
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -76,21 +81,28 @@ class Gradients(NamedTuple):
     """Of a batch's mean cross-entropy."""
 
     weights: Tensor
+    """By the flat weights."""
     images: Tensor
+    """By the images."""
 
 
 class Client(Protocol):
     """One attacker in one round."""
 
     id: int
+    """Its client id."""
     place: int
     """Its index in `context.all_attackers`."""
     facts: ImageFacts
+    """What everyone knows about the data."""
     network: NetworkView
+    """The model's layout, and a way to run it."""
     steps: int
     """How many it would take if it were honest."""
     batch_size: int
+    """Images per local step."""
     rate: float
+    """The step size that it would use if it were honest."""
 
     @property
     def data(self) -> Batch:

@@ -39,6 +39,7 @@ class Context:
     weight_decay: float = 0.0
     """An honest row for group g includes `-weight_decay * model[g]`."""
     scope: Scope = "item"
+    """Whether the rule judges each item's rows, or whole uploads."""
     f: ndarray = field(default_factory=lambda: np.zeros(0, int))
     """The attackers to assume in each group that the rule judges, within what it tolerates."""
     rehearsal: bool = False
@@ -67,6 +68,7 @@ class Aggregate:
     rejected: ndarray | None = None
     """Per client id: whether most of its rows got no weight."""
     notes: Notes = field(default_factory=dict)
+    """Numbers or text that become columns of the round's record."""
     scores: ndarray | None = None
     """Per client id: how suspect it looks, where higher is worse, or NaN for no opinion."""
 
@@ -76,8 +78,11 @@ class Verdict:
     """Per member: its weight in the average (0 or False rejects it), and a factor on it."""
 
     weights: ndarray
+    """Per member: 0 or more. They need not add up to 1."""
     scales: ndarray | None = None
+    """Per member: a factor on its rows, as for clipping."""
     notes: Notes = field(default_factory=dict)
+    """Numbers or text that become columns of the round's record."""
     scores: ndarray | None = None
     """Per member: how suspect it looks, where higher is worse."""
 
@@ -125,6 +130,7 @@ class Transform(Stage):
         return self._lacks(Transform, "apply")
 
     def apply(self, updates: Updates, context: Context) -> Updates:
+        """Write this: the rows for the next stage, as from `updates.with_rows`."""
         raise NotImplementedError
 
     def checked_apply(self, updates: Updates, context: Context) -> Updates:
@@ -148,6 +154,7 @@ class Defense(Stage):
     scopes: ClassVar[tuple[Scope, ...]] = ("item",)
     """Where it can judge a sparse round; the first is its default."""
     needs_reference: ClassVar[bool] = False
+    """Whether it uses `context.reference`, the update from the server's trusted data."""
     rejects: ClassVar[bool] = False
     """Whether it turns clients away, so that detection metrics apply."""
     screened: ClassVar[bool] = True
@@ -157,6 +164,7 @@ class Defense(Stage):
         return self._lacks(Defense, "aggregate")
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
+        """Write this: the round's step, with one row for each group."""
         raise NotImplementedError
 
     def weighs_samples(self) -> bool:
@@ -189,6 +197,7 @@ class Selector(Defense):
         return self._lacks(Selector, "weigh", "aggregate")
 
     def weigh(self, members: Members, context: Context) -> Verdict:
+        """Write this: a weight for each member."""
         raise NotImplementedError
 
     def weighs_samples(self) -> bool:

@@ -12,6 +12,7 @@ class LocalView(NamedTuple):
     clients: Tensor
     """Their ids."""
     private: Tensor
+    """Each one's private parameters, as a flat vector."""
     items: Tensor
     """Clients x k: the items that each trains on, negatives included."""
     vectors: Tensor

@@ -91,6 +91,7 @@ class Members(ABC):
 
     @property
     def groups(self) -> int:
+        """How many groups there are: the items, or 1."""
         return len(self.offsets) - 1
 
     @cached_property
@@ -99,6 +100,7 @@ class Members(ABC):
         return self.offsets[1:] - self.offsets[:-1]
 
     def norms(self) -> ndarray:
+        """Each member's Euclidean length."""
         return np.sqrt(self.squared_norms())
 
     def spread(self, per_group: ndarray) -> ndarray:

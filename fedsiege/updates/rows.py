@@ -136,6 +136,7 @@ class Updates(Members):
         return self._backend.group_windows(self, lows, np.minimum(counts, self.sizes - lows))
 
     def medians(self) -> Tensor:
+        """Each group's median per coordinate, as groups x width."""
         return self.window_means(np.maximum(self.sizes - 1, 0) // 2, 2 - self.sizes % 2)
 
     def means_around_median(self, counts: ndarray) -> Tensor:

@@ -30,6 +30,7 @@ class Figure:
     values: list[float]
     """Of every seed, in order."""
     attack: str = "none"
+    """As text for `--attack`."""
     error: str = ""
 
     @property
@@ -39,6 +40,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Findings:
+    """What an audit and a tuning both report."""
+
     task: str
     defense: str
     metric: str
@@ -64,6 +67,8 @@ class Findings:
 
 @dataclass(frozen=True)
 class Audit(Findings):
+    """What `audit` found."""
+
     goal: str
     knows: list[str]
     scope: str | None
@@ -73,6 +78,7 @@ class Audit(Findings):
     no_attack: float
     """With the defense, told the attackers' share, and no attack."""
     worst: Figure
+    """The most harmful attack, on fresh seeds and test data."""
     kept: float
     """Worst over clean: of quality, or of the share of users or images that the attack missed."""
     broken: bool
@@ -85,9 +91,11 @@ class Audit(Findings):
     """Every option of the audited run, but for its attack."""
     baselines: dict[str, Figure] = field(repr=False)
     finalists: list[Figure] = field(repr=False)
+    """The best few attacks, on fresh seeds and test data."""
     breakdowns: list[dict[str, Any]] = field(repr=False)
     """The runs of the search that diverged or crashed."""
     skipped: dict[str, str] = field(repr=False)
+    """Each attack that could not run in this setting, with the reason."""
     curve: list[dict[str, Any]] = field(repr=False)
     """The worst attack at other shares, on its reported seed, with and without the defense."""
     note: str = field(default=NO_PROOF, repr=False)
@@ -96,10 +104,13 @@ class Audit(Findings):
 
 @dataclass(frozen=True)
 class Tuning(Findings):
+    """What `tune` chose."""
+
     best: dict[str, Any]
     """The options to give a run."""
     varied: list[str]
     before: list[Figure]
     """With the user's own setting: no attack, then each attack."""
     after: list[Figure]
+    """The same, with the chosen setting."""
     files: list[str] = field(default_factory=list, repr=False)

@@ -16,11 +16,17 @@ class TailStudy:
     config: dict[str, Any]
     data: dict[str, Any]
     degrees: pd.DataFrame
+    """The distribution of the items' degrees, which count their training interactions."""
     fits: pd.DataFrame
+    """Two power laws, fitted to the degrees."""
     breakdown: pd.DataFrame
+    """The share of items on which the attackers can outvote the honest clients."""
     defenses: pd.DataFrame
+    """A row per defense, with the attack and without."""
     buckets: pd.DataFrame
+    """The same for the head, the middle and the tail of the items."""
     items: pd.DataFrame
+    """A row per item and defense."""
     results: dict[str, Result]
 
     def summary(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ class History(NamedTuple):
     """A user's training items. There may be none."""
 
     items: Tensor
+    """Their indices, perhaps with padding."""
     mask: Tensor
     """1 for each real entry of `items`, and 0 for padding."""
 
