@@ -71,7 +71,7 @@ def test_cluster_changes_k_as_the_authors_do():
 
 
 def test_the_docs_say_how_each_attack_was_checked():
-    lines = (Path(__file__).parents[2] / "docs" / "attacks.md").read_text("utf-8").splitlines()
+    lines = (Path(__file__).parents[2] / "docs/methods/attacks.md").read_text("utf-8").splitlines()
     rows = [line.strip("| ").split(" | ") for line in lines if line.count("|") == 7]
     told = {name.strip("`"): cells[-1] for cells in rows for name in cells[0].split(", ")}
     for name in NAMES:

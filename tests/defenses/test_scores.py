@@ -62,7 +62,7 @@ def test_every_built_in_says_how_it_was_checked():
 
 
 def test_the_manual_says_the_same():
-    manual = (Path(__file__).parents[2] / "docs" / "defenses.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/methods/defenses.md").read_text()
     rows = re.findall(r"(?m)^\| (`.*?`) \|.*\| (run|read|paper) \|$", manual)
     assert len(rows) > 20
     for names, checked in rows:
