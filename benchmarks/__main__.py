@@ -1,46 +1,47 @@
-"""Time fedsiege beside its peers: `python -m benchmarks [SECTION ...]`. Prints Markdown."""
+"""Time fedsiege beside its peers: `python -m benchmarks [--save] [SECTION ...]`."""
 
 import platform
 from importlib import import_module
+from time import perf_counter
 
 import click
+import pandas as pd
 import torch
 
-from benchmarks.harness import PEERS, Row
+from benchmarks.harness import PEERS, too_fast
+from benchmarks.pages import write_table
+from benchmarks.tables import as_tables
 
 SECTIONS = (
-    *("rec", "models", "methods", "screening", "scale", "dense", "image"),
+    *("dense", "image", "rec", "models", "methods", "scale"),
+    *("solvers", "loading", "sweeps", "commands", "grid", "audits"),
     *("gpu", "sparse_gpu", "rec_gpu"),
-    *("solvers", "loading", "sweeps", "commands", "audits"),
 )
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
-
-
-def _line(row: Row) -> str:
-    speed_up = ""
-    if row.peer_seconds:
-        ratio = row.peer_seconds / row.seconds
-        speed_up = f"{ratio:.1f}x faster" if ratio >= 1 else f"costs {1 / ratio:.1f}x"
-    limit = f"{row.seconds / row.limit_seconds:.1f}x" if row.limit_seconds else ""
-    peer = f"{row.peer} {_time(row.peer_seconds)}".strip()
-    return f"| {row.case} | {_time(row.seconds)} | {peer} | {speed_up} | {limit} | {row.note} |"
 
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
-def main(sections: tuple[str, ...]) -> None:
+@click.option("--save", "saving", is_flag=True, help="Write the tables to docs/results/data.")
+def main(sections: tuple[str, ...], saving: bool) -> None:
+    """Print each section's tables. Fail at the end if a case took less time than its limit."""
     peers = "installed" if PEERS.exists() else "missing: run `make peers`"
     click.echo(f"{platform.machine()}, {torch.get_num_threads()} threads, peers {peers}")
+    impossible = []
     for section in sections or SECTIONS:
-        click.echo(f"\n### {section}\n\n| Case | Time | Beside | Ratio | Of the limit | Note |")
-        click.echo("|---|---|---|---|---|---|")
-        for row in import_module(f"benchmarks.{section}").measure():
-            click.echo(_line(row))
+        began = perf_counter()
+        rows = list(import_module(f"benchmarks.{section}").measure())
+        for name, (header, *lines) in as_tables(rows).items():
+            click.echo(f"\n{name}\n{pd.DataFrame(lines, columns=header).to_string(index=False)}")
+            if saving:
+                write_table(name, [header, *lines])
+        outcome = f"took {perf_counter() - began:.0f} s" if rows else "cannot run on this machine"
+        click.echo(f"\n`{section}` {outcome}")
+        impossible += too_fast(rows)
+    if impossible:
+        raise click.ClickException(
+            f"these beat their limit, so it is wrong: {'; '.join(impossible)}"
+        )
 
 
-main()
+if __name__ == "__main__":
+    main()

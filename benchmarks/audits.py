@@ -1,13 +1,10 @@
 """Whole default audits, through the command line and with its start-up. They take minutes."""
 
 import json
-import subprocess
-import sys
 from collections.abc import Iterator
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, python
 
 AUDITS = (
     "rec --dataset ml-100k --defense median",
@@ -19,9 +16,7 @@ AUDITS = (
 def measure() -> Iterator[Row]:
     for words in AUDITS:
         with TemporaryDirectory() as out:
-            command = [sys.executable, "-m", "fedsiege", "audit", *words.split(), "--out", out]
-            began = perf_counter()
-            done = subprocess.run([*command, "--json"], capture_output=True, check=True)
-            seconds, found = perf_counter() - began, json.loads(done.stdout)
-        note = f"{found['runs']} runs; {found['kept']:.0%} kept under `{found['worst']['attack']}`"
-        yield Row(f"`fedsiege audit {words}`", seconds, note=note)
+            command = "-m", "fedsiege", "audit", *words.split(), "--out", out, "--json"
+            seconds, printed = python(*command)
+        cells = {"`fedsiege audit`": f"`{words}`", "Time (s)": round(seconds)}
+        yield Row("speed-audits", cells | {"Runs": json.loads(printed)["runs"]})

@@ -1,26 +1,22 @@
-"""Image rounds on synthetic pixels, beside ByzFL and beside their matrix products alone.
+"""Image rounds on synthetic pixels, beside ByzFL and beside the least arithmetic they need.
 
 A fifth of the clients send `ipm`, and the server runs `multikrum` unless a case says otherwise.
 """
 
 import json
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.harness import Row, ask_peers, timed
-from fedsiege.core.parallel import repeatable, run_tasks, threads
+from benchmarks.harness import OfLimit, Row, ask_peers, ms, ratio, timed
+from benchmarks.limits import arithmetic_seconds
 from fedsiege.experiments.config import make_config
 from fedsiege.experiments.simulation import Simulation
-from fedsiege.image_fl.kernels import dense
-from fedsiege.plugins.names import backdoors
-from fedsiege.updates.buffers import aligned_zeros
 
 MNIST = 1, 28, 28
 
@@ -63,39 +59,33 @@ CASES = (
     Case(own_model, 15),
     Case(own_small_model, 100, shape=(1, 8, 8)),
 )
-VARIANTS = {
-    "no attack": {"attack": "none"},
-    "momentum and FedProx": {"attack": "none", "local_momentum": 0.9, "proximal": 0.01},
-} | {name: {"attack": name} for name in backdoors.NAMES}
 
 
 def measure() -> Iterator[Row]:
     shared = [case for case in CASES if case.in_byzfl]
     asked = [(c.model, c.clients, c.clients // 5, c.steps, c.batch) for c in shared]
     peers = dict(zip(shared, ask_peers("image.py", json.dumps(asked)) or (), strict=False))
-    at_100, evaluated = {}, set()
+    evaluated = set()
     for case in CASES:
         simulation = simulation_of(case)
         seconds = timed(simulation.step, budget=0.5)
-        limit = operations(simulation, case) / _peak_operations_per_second()
-        note, work = "", (case.model, case.steps, case.defense)
-        if case.clients == 100:
-            at_100[work] = seconds
-        if case.clients == 1000:
-            note = f"{seconds / at_100[work]:.1f}x the time of 100 clients"
-        yield Row(label(case), seconds, "ByzFL" * (case in peers), peers.get(case), limit, note)
+        limit = arithmetic_seconds(operations(simulation, case))
+        cells = described(case) | {"Round (ms)": ms(seconds)}
+        yield Row("speed-image", cells | {"Times the limit": OfLimit(seconds, limit)})
+        if peer := peers.get(case):
+            beside = {"ByzFL (ms)": ms(peer), "Speed-up": ratio(peer, seconds)}
+            yield Row("speed-image-peers", cells | beside)
         if case.model in ("mlp", "lenet", "cnn") and case.model not in evaluated:
             evaluated.add(case.model)
-            yield Row(f"{case.model}, evaluating 10,000 images", timed(simulation.track.evaluate))
-    for name, changes in VARIANTS.items():
-        simulation = simulation_of(case := Case("mlp", 20, defense="mean"), **changes)
-        yield Row(f"{label(case)}, {name}", timed(simulation.step, budget=0.5))
+            evaluation = {"10,000 images (ms)": ms(timed(simulation.track.evaluate))}
+            yield Row("speed-image-evaluation", {"Model": cells["Model"]} | evaluation)
 
 
-def label(case: Case) -> str:
-    name = getattr(case.model, "__name__", case.model)
-    size = "" if case.shape == MNIST else f" of {' x '.join(map(str, case.shape))}"
-    return f"{name}, {case.clients:,} clients, {case.steps} x {case.batch}{size}, {case.defense}"
+def described(case: Case) -> dict[str, object]:
+    name = f"`{getattr(case.model, '__name__', case.model)}`"
+    size = "" if case.shape == MNIST else f" on {' x '.join(map(str, case.shape))}"
+    work = {"Clients": case.clients, "Steps": case.steps, "Batch": case.batch}
+    return {"Model": name + size} | work | {"Defense": f"`{case.defense}`"}
 
 
 def simulation_of(case: Case, **changes: object) -> Simulation:
@@ -127,31 +117,25 @@ def _pixels(shape: tuple[int, int, int]) -> dict[str, np.ndarray]:
 
 
 def operations(simulation: Simulation, case: Case) -> float:
-    """In the honest clients' matrix products and convolutions, and in the updates' Gram matrix."""
+    """In the honest clients' dense layers and convolutions, and in one product for each pair."""
     network, honest = simulation.track.network, len(simulation.track.roster.honest)
-    with FlopCounterMode(display=False) as counter:
-        network.copy(torch.device("cpu"))(torch.zeros(1, *case.shape)).sum().backward()
-    training = counter.get_total_flops() * case.batch * case.steps * honest
-    return training + (case.defense == "multikrum") * honest**2 * network.size
+    each = operations_per_image(network.copy(torch.device("cpu")), case.shape)
+    pairs = (case.defense == "multikrum") * honest * (honest - 1) // 2
+    return each * case.batch * case.steps * honest + 2 * pairs * network.size
 
 
-@cache
-def _peak_operations_per_second() -> float:
-    """Of a matrix product that stays in each core's cache, by the faster of torch and our tile."""
-    rows, inner, columns, repeats = 512, 120, 64, 200
-    shapes = (rows, inner), (inner, columns), (rows, columns)
-    matrices = [[aligned_zeros(*shape) for shape in shapes] for _ in range(threads())]
+def operations_per_image(module: nn.Module, shape: tuple[int, int, int]) -> float:
+    """Forward and backward. No gradient is owed to the pixels, or to what loses a max pooling."""
+    forward, gradients = [], []
 
-    def ours(core: int) -> None:
-        left, right, out = matrices[core]
-        for _ in range(repeats):
-            dense.add_product(left, right, out)
+    def count(layer: nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            forward.append(2 * output.numel() * layer.weight[0].numel())
+            gradients.append(forward[-1] * (1 + inputs[0].requires_grad))
+        elif isinstance(layer, nn.MaxPool2d):
+            gradients[-1] *= output.numel() / inputs[0].numel()
 
-    def torchs(core: int) -> None:
-        left, right, out = map(torch.from_numpy, matrices[core])
-        for _ in range(repeats):
-            out.addmm_(left, right)
-
-    with repeatable():
-        best = min(timed(partial(run_tasks, work, threads())) for work in (ours, torchs))
-    return 2 * rows * inner * columns * repeats * threads() / best
+    for layer in module.modules():
+        layer.register_forward_hook(count)
+    module(torch.zeros(1, *shape))
+    return sum(forward) + sum(gradients)

@@ -5,19 +5,16 @@ new process, so that neither a cache nor memory freed by an earlier one can help
 Imports are left out.
 """
 
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, ms, python, ratio
 
 ROWS = 10_000_000
 FORMS = {
@@ -56,7 +53,7 @@ def seconds(reader, path):
         "from fedsiege.datasets.load import load_interactions\n"
         f"began = time.perf_counter(); {reader}(sys.argv[1]); print(time.perf_counter() - began)"
     )
-    return float(subprocess.check_output([sys.executable, "-c", script, path]))
+    return float(python("-c", script, path)[1])
 
 
 def measure() -> Iterator[Row]:
@@ -65,8 +62,9 @@ def measure() -> Iterator[Row]:
         path = Path(folder, "ratings.csv")
         for form, case in FORMS.items():
             write(path, form, ROWS, rng)
-            theirs, ours = [], []
-            for _ in range(3):
-                theirs.append(seconds("read_csv", path))
-                ours.append(seconds("load_interactions", path))
-            yield Row(f"10 million rows, {case}", median(ours), "`read_csv`", median(theirs))
+            theirs = seconds("read_csv", path)
+            # The first reading may compile, so the better of two counts.
+            ours = min(seconds("load_interactions", path) for _ in range(2))
+            theirs = min(theirs, seconds("read_csv", path))
+            cells = {"File": case, "fedsiege (ms)": ms(ours), "`read_csv` (ms)": ms(theirs)}
+            yield Row("speed-loading", cells | {"Times `read_csv`": ratio(ours, theirs)})

@@ -6,15 +6,15 @@ from copy import deepcopy
 import numpy as np
 import torch
 
-from benchmarks.harness import ROOT, Row, timed
-from benchmarks.rounds import ML_1M, ML_100K, STEAM, in_new_process, round_seconds, start
+from benchmarks.harness import ROOT, Row, ms, ratio, timed
+from benchmarks.rounds import ML_100K, STEAM, next_round_seconds, start
 from fedsiege import History
 from fedsiege.core.parallel import repeatable
 
 MODELS = {
     "`ncf`": "ncf",
     "`pfedrec`": "pfedrec",
-    "the LightGCN example": f"{ROOT}/examples/own_recommender.py:LightGCN",
+    "LightGCN": f"{ROOT}/examples/own_recommender.py:LightGCN",
 }
 
 
@@ -52,17 +52,22 @@ def loop_seconds(dataset: str, model: str) -> float:
             uploads.append(gradients(items, history, [local]) if module.alternates else found)
         return uploads
 
-    return timed(one_round, 1)
+    return timed(one_round, 0.4)
 
 
 def measure() -> Iterator[Row]:
     for name, dataset in ("ML-100K", ML_100K), ("Steam", STEAM):
         for label, model in MODELS.items():
-            ours = round_seconds(dataset, 1, model=model)
-            yield Row(f"{name}, {label}", ours, "autograd loop", loop_seconds(dataset, model))
+            run = start(dataset, model=model)
+            run.step()
+            ours = next_round_seconds(run, 0.5)
             with repeatable():
-                evaluation = timed(start(dataset, model=model).track.evaluate)
-            yield Row(f"{name}, {label}, evaluation", evaluation, "its round", ours)
-
-    seconds, peak = in_new_process(ML_1M, model="ncf", attack="spattack-o-d")
-    yield Row("ML-1M, `ncf`, O-D at 5%", seconds, note=f"peak {peak:.2f} GB")
+                evaluation = timed(run.track.evaluate)
+            cells = {
+                "Data": name,
+                "Model": label,
+                "Round (ms)": ms(ours),
+                "Speed-up over the loop": ratio(loop_seconds(dataset, model), ours),
+                "Evaluation (ms)": ms(evaluation),
+            }
+            yield Row("speed-models", cells)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from benchmarks.gpu import beside_the_cpu
 from benchmarks.harness import Row
 from benchmarks.models import MODELS
 from benchmarks.rounds import round_seconds
@@ -13,7 +14,6 @@ _ML_1M_SIZED = "synthetic:users=6000,items=3700,interactions=1000000"
 
 def measure() -> Iterator[Row]:
     if not torch.cuda.is_available():
-        yield Row("needs a GPU", None)
         return
     for label, model in ({"`mf`": "mf"} | MODELS).items():
         for defense in "mean", "median":
@@ -21,4 +21,5 @@ def measure() -> Iterator[Row]:
             gpu, cpu = (
                 round_seconds(_ML_1M_SIZED, 1, device=d, **options) for d in ("cuda", "cpu")
             )
-            yield Row(f"synthetic, a million pairs, {label}, `{defense}`", gpu, "CPU", cpu)
+            cells = {"Model": label, "Defense": f"`{defense}`"}
+            yield Row("speed-gpu-rec", cells | beside_the_cpu(gpu, cpu))

@@ -1,16 +1,14 @@
 """Timing of recommender rounds, and the plain loop that they are compared with."""
 
 import json
-import subprocess
-import sys
 from functools import cache
-from statistics import median
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch.nn.functional import logsigmoid
 
-from benchmarks.harness import timed
+from benchmarks.harness import python, settled, timed
 from fedsiege.datasets.load import load_interactions
 from fedsiege.datasets.options import ReadOptions
 from fedsiege.experiments.config import make_config
@@ -25,15 +23,23 @@ def start(dataset: str, **options: object) -> Simulation:
 
 
 def round_seconds(dataset: str, budget: float = 0.3, **options: object) -> float:
-    """The mean time of a whole round, so that work done only every few rounds counts too."""
+    """The time of a whole round, after one to warm up."""
     run = start(dataset, **options)
     run.step()
-    times: list[float] = []
-    while not times or sum(times) < budget:
-        run.step()
-        times.append(run.records[-1]["seconds"])
-    # Blocks of four rounds keep periodic work in, and their median keeps a stray pause out.
-    return median(np.mean(times[k : k + 4]) for k in range(0, max(len(times) - 3, 1), 4))
+    return next_round_seconds(run, budget)
+
+
+def next_round_seconds(run: Simulation, budget: float) -> float:
+    """Blocks of four rounds keep periodic work in, and their median keeps a stray pause out."""
+
+    def block() -> float:
+        times: list[float] = []
+        while len(times) < 4 and sum(times) < budget:
+            run.step()
+            times.append(run.records[-1]["seconds"])
+        return 4 * fmean(times)
+
+    return settled(block, budget) / 4
 
 
 @cache
@@ -70,11 +76,6 @@ def in_new_process(dataset: str, **options: object) -> tuple[float, float]:
         "seconds = fedsiege.run('rec', **json.loads(sys.argv[1])).seconds_per_round\n"
         "print(seconds, re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
     )
-    command = [
-        sys.executable,
-        "-c",
-        script,
-        json.dumps({"dataset": dataset, "rounds": 3} | options),
-    ]
-    seconds, kilobytes = subprocess.check_output(command, text=True).split()
+    _, printed = python("-c", script, json.dumps({"dataset": dataset, "rounds": 3} | options))
+    seconds, kilobytes = printed.split()
     return float(seconds), int(kilobytes) * 1024 / 1e9

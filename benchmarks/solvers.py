@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, ms
 from fedsiege.defenses.annealing.model import Problem
 from fedsiege.defenses.annealing.solving import Solution, solve
 from fedsiege.experiments.config import make_config
@@ -23,15 +23,14 @@ from fedsiege.updates.rows import Updates
 
 CLIENTS = 15, 50, 100, 200
 ATTACKS = "alie", "lie", "sparse-lie"
-STIFF = "neal, stiff penalty, 100 reads"
 SOLVERS = {
-    STIFF: "solver=neal,penalty=stiff,reads=100,sweeps=1000",
-    "neal (default)": "solver=neal",
-    "path-integral": "solver=path-integral",
-    "tabu": "solver=tabu",
-    "dimod.RandomSampler": "solver=dimod.RandomSampler",
-    "swap": "solver=swap",
-    "exact": "solver=exact",
+    "`neal`": "solver=neal",
+    "stiff": "solver=neal,penalty=stiff,reads=100,sweeps=1000",
+    "`path-integral`": "solver=path-integral",
+    "`tabu`": "solver=tabu",
+    "random": "solver=dimod.RandomSampler",
+    "`swap`": "solver=swap",
+    "`exact`": "solver=exact",
 }
 
 
@@ -87,35 +86,41 @@ def _gap(problem: Problem, energy: float, best: float) -> float:
     return max(energy - best, 0) / (random - best)
 
 
-def _quality(cases: list[Case], trial: Trial, best: list[float]) -> str:
+def _quality(cases: list[Case], trial: Trial, best: list[float]) -> dict[str, object]:
     def gap(energies: list[float]) -> str:
         return f"{fmean(map(_gap, [case.problem for case in cases], energies, best)):.1%}"
 
-    def after(solutions: list[Solution]) -> str:
+    def detection(solutions: list[Solution]) -> str:
         right = [solution.kept for solution in solutions] == np.array([c.honest for c in cases])
-        return f"gap {gap([s.energy for s in solutions])}, detection {right.mean():.1%}"
+        return f"{right.mean():.1%}"
 
-    time = f", {1000 * trial.raw_seconds:.2f} ms" if trial.raw_seconds else ""
-    return (
-        f"raw: feasible {fmean(s.raw_feasible for s in trial.polished):.0%}, "
-        f"gap {gap([s.raw_energy for s in trial.polished])}{time}; "
-        f"repaired: {after(trial.repaired)}; polished: {after(trial.polished)}"
-    )
+    return {
+        "Raw: feasible": f"{fmean(s.raw_feasible for s in trial.polished):.0%}",
+        "Raw: gap": gap([s.raw_energy for s in trial.polished]),
+        "Raw: ms": ms(trial.raw_seconds) if trial.raw_seconds else None,
+        "Repaired: gap": gap([s.energy for s in trial.repaired]),
+        "Repaired: detection": detection(trial.repaired),
+        "Polished: gap": gap([s.energy for s in trial.polished]),
+        "Polished: detection": detection(trial.polished),
+        "Polished: ms": ms(trial.seconds),
+    }
 
 
 def _rows(clients: int) -> Iterator[Row]:
     cases = [_case(clients, attack) for attack in ATTACKS]
-    names = [name for name in SOLVERS if name != "exact" or clients <= 20]
+    names = [name for name in SOLVERS if name != "`exact`" or clients <= 20]
     trials = {name: _trial(SOLVERS[name], cases) for name in names}
     best = np.min([[s.energy for s in trial.polished] for trial in trials.values()], 0).tolist()
-    beside = STIFF, trials[STIFF].seconds
     for name, trial in trials.items():
-        note = _quality(cases, trial, best)
-        yield Row(f"{name}, n = {clients}", trial.seconds, *beside, note=note)
+        yield Row(
+            "annealing-solvers", {"n": clients, "Solver": name} | _quality(cases, trial, best)
+        )
     server, updates, f = Server.build("qubo"), cases[0].updates, clients - cases[0].problem.keep
     server.aggregate(updates, f)
     seconds = _cpu_seconds(lambda: server.aggregate(updates, f))
-    yield Row(f"all of `qubo`, n = {clients}", seconds, *beside, note="with distances and the mean")
+    yield Row(
+        "annealing-solvers", {"n": clients, "Solver": "all of `qubo`", "Polished: ms": ms(seconds)}
+    )
 
 
 def measure() -> Iterator[Row]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from benchmarks.gpu import timed_on_gpu
+from benchmarks.gpu import beside_the_cpu, timed_on_gpu
 from benchmarks.harness import Row, timed
 from benchmarks.rounds import UNDER_O_D, start
 from fedsiege.core.options import Scope
@@ -19,7 +19,7 @@ RULES: dict[Scope, tuple[str, ...]] = {
 }
 
 
-def _row(label: str, rule: str, scope: Scope, updates: Updates) -> Row:
+def _row(rule: str, scope: Scope, updates: Updates) -> Row:
     assumed, model = updates.population // 20, updates.means()
     cpu, gpu = (Server.build(rule, "rec", scope) for _ in range(2))
     values, far_model = updates.values.cuda(), model.cuda()
@@ -32,17 +32,16 @@ def _row(label: str, rule: str, scope: Scope, updates: Updates) -> Row:
     )
     extra = (torch.cuda.max_memory_allocated() - before) / 1e9
     on_cpu = timed(lambda: cpu.aggregate(replace(updates), assumed, 1, model))
-    return Row(
-        f"`{rule}` per {scope}, {label}", seconds, "CPU", on_cpu, note=f"{extra:.2f} GB extra"
-    )
+    cells = {"Defense": f"`{rule}`", "Scope": scope, "Rows": len(updates)}
+    memory = {"Extra memory (GB)": f"{extra:.2f}"}
+    return Row("speed-gpu-defenses", cells | beside_the_cpu(seconds, on_cpu) | memory)
 
 
 def measure() -> Iterator[Row]:
     if not torch.cuda.is_available():
-        yield Row("", None, note="skipped: torch finds no GPU")
         return
     for dataset in DATASETS:
         updates = start(dataset, **UNDER_O_D).step().received
         for scope, rules in RULES.items():
             for rule in rules:
-                yield _row(f"{len(updates):,} synthetic rows", rule, scope, updates)
+                yield _row(rule, scope, updates)

@@ -1,6 +1,6 @@
 """Time ByzFL's and Flower's rules: `dense.py ROWSxCOLUMNS ...`. Runs in the peers' environment.
 
-Prints, per shape and rule, the fastest path's name and seconds, and a note.
+Prints, per shape and rule, the fastest path's seconds.
 """
 
 import json
@@ -98,13 +98,12 @@ def main():
                 for path, call in calls.items()
                 if (rule, path) not in hopeless
             }
-            best = min(times, key=times.get)
-            seconds, note = times[best], ""
+            seconds = min(times.values())
             if count * width >= TELLING:
                 hopeless |= {(rule, path) for path in times if times[path] > HOPELESS * seconds}
             if rule == "nnm+mean" and (columns := MOST_NEIGHBOURS // count**2) < width:
-                seconds, note = seconds * width / columns, f"peer scaled from {columns:,} columns"
-            report[shape][rule] = best, seconds, note
+                seconds *= width / columns
+            report[shape][rule] = seconds
     print(json.dumps(report))
 
 
