@@ -60,7 +60,8 @@ class Stack:
 
     def tensor(self, parts: Parts[Tensor]) -> Tensor:
         assert parts.shared is not None
-        return torch.cat([parts.main, self._as_lines(parts.shared)])
+        padded = torch.nn.functional.pad(parts.shared, (0, self.lines * self.width - self.size))
+        return torch.cat([parts.main, padded.view(-1, self.width)])
 
     def split_tensor(self, stacked: Tensor) -> Parts[Tensor]:
         return Parts(stacked[: self.items], stacked[self.items :].reshape(1, -1)[:, : self.size])
@@ -69,8 +70,11 @@ class Stack:
         main, shared, lines = parts.main, parts.shared, np.arange(self.lines)
         assert shared is not None
         source = len(main.values) + shared.source * self.lines + lines[:, None]
+        values = main.zeros(len(main.values) + len(shared.values) * self.lines)
+        values[: len(main.values)] = main.values
+        values[len(main.values) :].view(-1, self.lines * self.width)[:, : self.size] = shared.values
         return Updates(
-            torch.cat([main.values, self._as_lines(shared.values)]),
+            values,
             np.concatenate([main.source, source.ravel()], dtype=np.int32),
             np.concatenate([main.clients, np.tile(shared.clients, self.lines)]),
             np.concatenate([main.offsets, len(main) + len(shared) * (lines + 1)]),
@@ -84,7 +88,3 @@ class Stack:
         rows = lines.rows().view(self.lines, len(senders), self.width).transpose(0, 1).flatten(1)
         shared = Updates.dense(rows[:, : self.size], senders, stacked.population)
         return Parts(stacked.select_groups(is_item), shared)
-
-    def _as_lines(self, rows: Tensor) -> Tensor:
-        padding = self.lines * self.width - self.size
-        return torch.nn.functional.pad(rows, (0, padding)).reshape(-1, self.width)

@@ -41,6 +41,16 @@ def test_norms_and_distances_add_across_parts(seed):
     )
 
 
+def test_many_senders_of_the_same_lines():
+    rows = torch.tensor(np.random.default_rng(0).normal(size=(450, SIZE)))
+    parts = Parts(Updates.dense(rows[:, :WIDTH]), Updates.dense(rows))
+    whole = torch.cat([rows[:, :WIDTH], rows], 1)
+    uploads = Uploads(Stack(1, WIDTH, SIZE).updates(parts))
+    assert_allclose(
+        uploads.nearest_sums(np.array([450])), torch.cdist(whole, whole).square().sum(1)
+    )
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_one_verdict_covers_both_parts(seed):
     parts, whole = draw(seed)

@@ -19,6 +19,7 @@ COLUMNS = 128
 """Coordinates per pass, so that the part of the tile in use stays in the first-level cache."""
 CEILING = 1e30
 """Squared distances stop here, so that sums of them stay finite in float32."""
+_STRIP = 192
 
 
 @kernel
@@ -143,23 +144,33 @@ def shared_products(
     out: ndarray,
 ) -> None:
     """out[a, b] += 2 <row of a, row of b> over all groups, for first <= a < last and a < b."""
-    zero, strip = np.int64(0), 64
-    for group in range(len(offsets) - 1):
+    zero, group, groups = np.int64(0), 0, len(offsets) - 1
+    while group < groups:
         start, stop = offsets[group], offsets[group + 1]
-        while start < stop and members[start] < first:
-            start += 1
-        end = start
-        while end < stop and members[end] < last:
-            end += 1
-        for top in range(start, end, strip):
-            height, rows = min(strip, end - top), source[top:stop]
-            block = np.zeros((height, len(rows)), values.dtype)
-            add_distances(values, rows, scales, zero, values.shape[1], zero, height, end > 0, block)
-            others, lengths = members[top:stop], squares[top:stop]
+        senders, later = members[start:stop], group + 1
+        # Groups with the same senders, such as the lines of shared weights, add up before they
+        # are handed out to the pairs, which costs as much as finding them.
+        while later < groups and _same(senders, members[offsets[later] : offsets[later + 1]]):
+            later += 1
+        end = np.searchsorted(senders, last)
+        for top in range(np.searchsorted(senders, first), end, _STRIP):
+            height, others = min(_STRIP, end - top), senders[top:]
+            block, lengths = np.zeros((height, len(others)), values.dtype), np.zeros(len(others))
+            for each in range(group, later):
+                span = slice(offsets[each] + top, offsets[each + 1])
+                rows, width = source[span], values.shape[1]
+                add_distances(values, rows, scales, zero, width, zero, height, end > 0, block)
+                lengths += squares[span]
             for i in range(height):
-                target = out[others[i]]
-                for j in range(np.uint64(i + 1), np.uint64(len(rows))):
-                    target[np.uint32(others[j])] += lengths[i] + lengths[j] - block[i, j]
+                target, own, distances = out[others[i]], lengths[i], block[i]
+                for j in range(np.uint64(i + 1), np.uint64(len(others))):
+                    target[np.uint32(others[j])] += own + lengths[j] - distances[j]
+        group = later
+
+
+@kernel
+def _same(first: ndarray, second: ndarray) -> bool:
+    return len(first) == len(second) and bool((first == second).all())
 
 
 @kernel
