@@ -45,8 +45,11 @@ class Arsenal:
     skipped: dict[str, str] = field(default_factory=dict)
     """Attacks with this goal that cannot be tried, and why."""
 
-    def screen(self, own: Sequence[Any]) -> list[Candidate]:
-        """The user's attacks, then one setting of every attack, then another of each, and so on."""
+    def screen(self, own: Sequence[Any], proven: Sequence[str] = ()) -> list[Candidate]:
+        """The user's attacks, then one setting of every attack, then another of each, and so on.
+
+        `proven` has the labels of attacks that earlier audits found. They follow the user's.
+        """
         lines = [self._own(spec) for spec in own]
         given = [line.pop(0) for line in lines]
         names = [name for name in self.goal.first if name in ATTACKS.built_in]
@@ -62,8 +65,10 @@ class Arsenal:
         # Those that broke others are tried in all their settings before the rest in any.
         cut = len(given) + sum(line[0].family.name in names for line in lines[len(given) :])
         turns = chain(*zip_longest(*lines[:cut]), *zip_longest(*lines[cut:]))
+        families = {each.family.name: each.family for each in chain(*lines[len(given) :])}
+        recalled = (_recalled(label, families) for label in proven)
         found: dict[str, Candidate] = {}
-        for candidate in filter(None, chain(given, turns)):
+        for candidate in filter(None, chain(given, recalled, turns)):
             found.setdefault(candidate.label, candidate)
         return list(found.values())
 
@@ -118,7 +123,7 @@ class Arsenal:
         space = distributions(kind.search_space(self.track).ranges, kind, name)
         space |= distributions(Disguise.search_ranges, Disguise, "disguise")
         make = partial(_candidate, spec, Disguise)
-        family = Family(f"{name} in disguise", space, make, plain={"attack": spec})
+        family = Family(_in_disguise(name), space, make, plain={"attack": spec})
         return [family.at(_read(start)) for start in Disguise.search_starts]
 
 
@@ -141,6 +146,24 @@ def _candidate(
     point = point | {key: getattr(attack, key) for key in varied}
     # Text is built anew in each run, from that run's import of the user's file.
     return Candidate(label, family, point, {"attack": label if isinstance(spec, str) else attack})
+
+
+def _recalled(label: str, families: dict[str, Family]) -> Candidate | None:
+    """The candidate with that label, or None if its attack does not apply here."""
+    name, _, parameters = label.partition(":")
+    point = _read(parameters)
+    if name == "amplify":
+        name, by = point.pop("of"), float(point["by"])
+        point |= {"by": abs(by), _FLIPPED: by < 0}
+    elif name == "disguise":
+        name = _in_disguise(point.pop("of"))
+    with suppress(InputError):
+        return families[name].at(point) if name in families else None
+    return None
+
+
+def _in_disguise(name: str) -> str:
+    return f"{name} in disguise"
 
 
 def _wrapped_text(attack: Attack, wrapper: type[Wrapper], inner: Attack) -> str:

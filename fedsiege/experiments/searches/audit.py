@@ -71,7 +71,13 @@ def audit(
 class Auditor:
     """One audit. Building it checks the setting, and trains nothing."""
 
-    def __init__(self, setting: Setting, wishes: AuditOptions, own: Sequence[Any] = ()) -> None:
+    def __init__(
+        self,
+        setting: Setting,
+        wishes: AuditOptions,
+        own: Sequence[Any] = (),
+        proven: Sequence[str] = (),
+    ) -> None:
         self.setting, self.wishes, self.goal = setting, wishes, GOALS[wishes.goal]
         if "attack" in setting.options:
             raise InputError("an audit chooses the attack; add one of your own with --also-try")
@@ -81,7 +87,7 @@ class Auditor:
             raise InputError("an audit needs attackers, so malicious must be above 0")
         self.metric, self.seeds = self.goal.metrics[setting.task], setting.final_seeds(wishes.seeds)
         self.arsenal = Arsenal(setting.task, self.goal, allowed_knowledge(wishes.knows))
-        self.candidates = self.arsenal.screen(own)
+        self.candidates = self.arsenal.screen(own, proven)
         if not self.candidates:
             raise InputError(f"no attack with the goal {wishes.goal} knows only {wishes.knows}")
         self._own = [candidate for candidate in self.candidates if candidate.in_full]
@@ -109,12 +115,11 @@ class Auditor:
             return finalists
         raise FedsiegeError(f"no attack could run: {[*self.arsenal.skipped.values()][-1]}")
 
-    def left_without_attack(self, *, defended: bool) -> float:
-        """On validation data, in the terms of a candidate's score."""
-        attacked = self.setting.on_validation(self.candidates[0].options, 0)
-        (run,) = self.setting.run([self.setting.unattacked(attacked, defended=defended)])
-        self._chance = self.goal.left_by_chance(run.require("a run with no attack"))
-        return self.goal.left(value_of(run, self.goal, self.setting))
+    def falls_to(self, attack: str, score: float) -> bool:
+        """Whether one run of that attack on validation data leaves no more, or ruins the model."""
+        (run,) = self.setting.run([self.setting.on_validation({"attack": attack}, 0)])
+        left = self.goal.left(value_of(run, self.goal, self.setting))
+        return run.status != "failed" and left <= max(score, self._ruin)
 
     def baselines(self, candidate: Candidate) -> dict[str, Figure]:
         """With no attack. A backdoor's are measured on the candidate's trigger."""
@@ -174,9 +179,13 @@ class Auditor:
         stop = self.goal.stop_at if self.wishes.stop_at is None else self.wishes.stop_at
         if self.goal.targeted:
             return stop
-        clean = self.left_without_attack(defended=False)
+        setting = self.setting
+        attacked = setting.on_validation(self.candidates[0].options, 0)
+        (run,) = setting.run([setting.unattacked(attacked, defended=False)])
+        chance = self.goal.left_by_chance(run.require("a run with no attack"))
+        clean = value_of(run, self.goal, setting)
         # Where training gains next to nothing, only a breakdown is a sure sign of harm.
-        return self._chance + stop * (clean - self._chance) if clean > 1.5 * self._chance else 0.0
+        return chance + stop * (clean - chance) if clean > 1.5 * chance else 0.0
 
     def _lengths(self) -> list[int]:
         """A target may rise late, so short runs serve only to screen for damage."""

@@ -1,9 +1,11 @@
 """Audit every defense on every board, at its best scope."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache
+from math import ceil
 from pathlib import Path
 
 import torch
@@ -26,6 +28,10 @@ from fedsiege.protocol.catalogues import DEFENSES
 from fedsiege.protocol.defense import Transform
 
 _AFTER_A_TRANSFORM = "trimmed-mean"
+_AT_HOME = 2
+"""What an attack's win on the same board counts for, against one on another."""
+# Attackers outnumber a rare item's honest rows, so these ruin most rules that work per item.
+_OUTVOTING = {"damage": "spattack-o-d", "promotion": "poisonfrs:tracking=true"}
 _SCOPES: dict[TrackName, tuple[Scope | None, ...]] = {"rec": ("client", "item"), "image": (None,)}
 _TINY: dict[TrackName, dict[str, object]] = {
     "rec": {"dataset": "synthetic:users=40,items=30", "dimension": 4},
@@ -103,7 +109,18 @@ class Leaderboard:
         wishes = AuditOptions(
             goal=board.goal, trials=self.trials, seeds=self.seeds, stop_at=STOP_AT
         )
-        return Auditor(setting, wishes)
+        return Auditor(setting, wishes, proven=self._proven(board, scope))
+
+    def _proven(self, board: Board, scope: Scope | None) -> list[str]:
+        """The worst attacks so far on boards with this goal, those that won most often first."""
+        wins = Counter[str]()
+        for name, entries in read_results(self.results).items():
+            other = self.boards.get(name)
+            if other and (other.task, other.goal) == (board.task, board.goal):
+                for entry in entries.values():
+                    if "refused" not in entry and entry["scope"] == scope:
+                        wins[entry["worst"]["attack"]] += _AT_HOME if other is board else 1
+        return [attack for attack, _ in wins.most_common(ceil((self.trials or 60) / 3))]
 
     def _entry(self, board: Board, defense: str, batches: Batches) -> Entry:
         auditors, reasons = [], []
@@ -136,16 +153,12 @@ class Leaderboard:
 
 def _searched(auditors: list[Auditor]) -> Iterator[tuple[Auditor, list[Candidate]]]:
     """A scope is searched only for as long as it may be the best, judged on validation data."""
-    best = 0.0
+    best = None
     for auditor in auditors:
-        if (
-            best
-            and not auditor.goal.targeted
-            and auditor.left_without_attack(defended=True) <= best
-        ):
+        if best is not None and auditor.falls_to(_OUTVOTING[auditor.goal.name], best):
             continue
-        finalists = auditor.search(most=1, enough=best)
-        best = max(best, finalists[0].score)
+        finalists = auditor.search(most=1, enough=best or 0.0)
+        best = max(best or 0.0, finalists[0].score)
         yield auditor, finalists
 
 

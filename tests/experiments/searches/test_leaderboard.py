@@ -8,7 +8,9 @@ from click.testing import CliRunner
 
 from fedsiege.cli import main
 from fedsiege.experiments.config import make_config
+from fedsiege.experiments.searches.arsenal import Arsenal, allowed_knowledge
 from fedsiege.experiments.searches.boards import BOARDS, QUICK_BOARDS, read_results
+from fedsiege.experiments.searches.goals import GOALS
 from fedsiege.experiments.searches.leaderboard import _uses_the_count, contenders
 from fedsiege.experiments.searches.leaderboard_page import page
 
@@ -49,6 +51,17 @@ def test_pieces_merge_and_only_a_whole_board_is_ranked(tmp_path):
     assert ranks == [["| 1", "`b`"], ["| 2", "`a`"], ["| broken", "`c`"]]
 
 
+@pytest.mark.parametrize("board", BOARDS.values(), ids=list(BOARDS))
+def test_an_attack_found_earlier_goes_first_and_can_be_varied(board):
+    arsenal = Arsenal(board.task, GOALS[board.goal], allowed_knowledge("all"))
+    usual = arsenal.screen([])
+    backwards = [candidate.label for candidate in reversed(usual)]
+    recalled = arsenal.screen([], ["withdrawn:size=3", *backwards])
+    assert [each.label for each in recalled] == backwards
+    for again, first in zip(reversed(recalled), usual, strict=True):
+        assert all(again.point[key] == first.point[key] for key in first.family.space)
+
+
 def test_the_need_for_f_is_measured():
     assert _uses_the_count("image", "trimmed-mean", None)
     assert not _uses_the_count("image", "median", None)
@@ -58,7 +71,7 @@ def test_the_page_in_the_docs_is_that_of_its_results():
     for board in BOARDS.values():
         make_config(board.task, board.options)
     expected = page(BOARDS, list(contenders().values()), read_results(DOCS / "leaderboard.json"))
-    remedy = "run `fedsiege reproduce leaderboard --results docs/results/leaderboard.json --page-only`"
+    remedy = "run `python -m benchmarks.pages`"
     assert (DOCS / "leaderboard.md").read_text("utf-8") == expected, remedy
 
 
