@@ -5,24 +5,24 @@ To stay cheap and offline, a new environment borrows this one's dependencies and
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import grimp
 import pytest
 
 ROOT = Path(__file__).parents[1]
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-GRID = """
-task = "rec"
-dataset = "synthetic:users=60,items=80"
-attack = "spattack-o-d"
-malicious = 0.1
-defense = "my.py:rule"
-rounds = 2
+AUDIT = """
+audit rec --dataset synthetic:users=40,items=60 --defense my.py:rule --knows honest-updates
+--rounds 2 --trials 1 --seeds 1 --out results --json
 """
 WHERE = """
 import importlib.metadata, importlib.util, json, fedsiege
@@ -86,8 +86,8 @@ def git_address(repository, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", [wheel, git_address])
-def test_a_new_environment(source, repository, compiled, tmp_path):
+@pytest.mark.parametrize(("source", "jobs"), [(wheel, "1"), (git_address, "0")])
+def test_a_new_environment_runs_an_audit(source, jobs, repository, compiled, tmp_path):
     home, work = tmp_path / "environment", tmp_path / "work"
     venv.create(home, symlinks=os.name != "nt")
     paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
@@ -109,15 +109,34 @@ def test_a_new_environment(source, repository, compiled, tmp_path):
     for file in (repository / "fedsiege").rglob("*.*"):
         assert (packages / file.relative_to(repository)).exists()
 
-    run(fedsiege, "demo", "--out", "demo", "--rounds", "2", cwd=work)
-    assert any((work / "demo").iterdir())
-
     (work / "my.py").write_text("def rule(updates):\n    return updates.median(0).values\n")
-    (work / "grid.toml").write_text(GRID)
-    sweep = "sweep", "grid.toml", "--out", "results", "--jobs", "1", "--json"
-    counts = json.loads(run(fedsiege, *sweep, cwd=work))
-    assert (counts["ran"], counts["failed"]) == (2, 0)
+    audit = json.loads(run(fedsiege, *AUDIT.split(), "--jobs", jobs, cwd=work))
+    assert (audit["defense"], audit["worst"]["status"]) == ("my.py:rule", "ok")
+    assert len(audit["trials"]) == 1 and not audit["skipped"]
+    assert all(Path(file).stat().st_size for file in audit["files"])
 
     run(fedsiege, "report", "results", cwd=work)
-    page = next((work / "results").rglob("*.html")).read_text("utf-8")
-    assert ">rule<" in page and "my.py" not in page
+    page = (work / "results/report/index.html").read_text("utf-8")
+    assert "Audit of rule" in page and "my.py" not in page
+
+
+def test_the_declared_dependencies_are_those_that_are_imported():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    required = set(map(distribution, project["dependencies"]))
+    extras = project["optional-dependencies"]
+    optional = set(map(distribution, extras["cluster"] + extras["flower"]))
+    graph = grimp.build_graph("fedsiege", include_external_packages=True, cache_dir=None)
+    tops = {module.partition(".")[0] for module in graph.modules}
+    # Ocean is a bundle of the distributions under `dwave`.
+    homes = packages_distributions() | {"dwave": ["dwave-ocean-sdk"]}
+    imported = {
+        distribution(homes.get(top, [top])[0])
+        for top in tops - sys.stdlib_module_names - {"fedsiege"}
+    }
+    assert imported - required <= optional
+    # Users may name its sampler, as `solver=neal.SimulatedAnnealingSampler`.
+    assert required - imported == {"dwave-neal"}
+
+
+def distribution(requirement):
+    return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
