@@ -4,11 +4,14 @@ import hashlib
 import os
 from pathlib import Path
 
+from fedsiege.core.paths import user_path
 from fedsiege.datasets.catalogue import CATALOGUE, Download
-from fedsiege.datasets.files import once_per_version, read_bytes
+from fedsiege.datasets.files import read_bytes
+from fedsiege.datasets.versions import once_per_version
 
 _CHECKSUMS = {
     "md5": lambda data: hashlib.md5(data, usedforsecurity=False).hexdigest(),
+    "sha256": lambda data: hashlib.sha256(data).hexdigest(),
     "git": lambda data: hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest(),
     "words": lambda data: str(len(data.split())),
 }
@@ -18,7 +21,7 @@ def cache_folder() -> Path:
     """`FEDSIEGE_DATA`, or `fedsiege` in the user's cache."""
     moved = os.environ.get("FEDSIEGE_DATA")
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fedsiege")
-    return Path(moved or default).expanduser()
+    return user_path(moved or default)
 
 
 def matches(data: bytes, checksum: str) -> bool:
@@ -31,7 +34,8 @@ def find_file(folder: Path, name: str) -> list[Path]:
     """Copies of a published file in `folder`, plain or gzipped, as archives and tools nest it."""
     spellings = dict.fromkeys((name, name.replace("-idx", ".idx")))
     patterns = [spelling + suffix for suffix in ("", ".gz") for spelling in spellings]
-    for depth in ("", "*/", "*/*/"):
+    # A hidden folder holds an editor's copies, or a download that is under way.
+    for depth in ("", "[!.]*/", "[!.]*/[!.]*/"):
         found = [path for pattern in patterns for path in sorted(folder.glob(depth + pattern))]
         if files := [path for path in found if path.is_file()]:
             return files
@@ -59,8 +63,8 @@ def is_cached(name: str) -> bool:
     return all(cached_files(folder, download) for download in CATALOGUE[name].downloads)
 
 
-def _intact(path: Path, published: str | None, plain: str) -> bool:
-    if published and matches(path.read_bytes(), published):
+def _intact(path: Path, published: str, plain: str) -> bool:
+    if matches(path.read_bytes(), published):
         return True
     try:
         return matches(read_bytes(path), plain)

@@ -8,10 +8,12 @@ class Download:
     """One published file, and the plain files that it is or holds."""
 
     url: str
-    checksum: str | None
-    """Of the file as published, as `kind:value`. With None, its plain files are the check."""
+    checksum: str
+    """Of the file as published, as `kind:value`."""
     files: dict[str, str | None]
     """Each plain file's name and checksum. With None, its reader is the only check."""
+    inside: str = ""
+    """The folder of an archive that holds them."""
 
     @property
     def name(self) -> str:
@@ -70,6 +72,7 @@ CATALOGUE = {
                 _GROUPLENS + "movielens/ml-100k.zip",
                 "md5:0e33842e24a9c977be4e0107933c0723",
                 {"u.data": "md5:6e47046882bad158b0efbb84cd5cb987"},
+                inside="ml-100k/",
             ),
         ),
         elsewhere="ml-100k-split",
@@ -82,6 +85,7 @@ CATALOGUE = {
                 _GROUPLENS + "movielens/ml-1m.zip",
                 "md5:c4d9eecfca2ab87c1945afe126590906",
                 {"ratings.dat": _ML_1M_WORDS},
+                inside="ml-1m/",
             ),
         ),
         elsewhere="ml-1m-split",
@@ -92,7 +96,7 @@ CATALOGUE = {
         (
             Download(
                 _GROUPLENS + "hetrec2011/hetrec2011-lastfm-2k.zip",
-                None,
+                "sha256:6738f48195667ff03caaab4d32ca9a3133d8cc026b7c3cdaf6ce1010e913c59c",
                 {"user_artists.dat": "md5:5b78159a82777fcc0d01ac01dd2cd253"},
             ),
         ),
@@ -154,6 +158,7 @@ CATALOGUE = {
                 "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
                 "md5:c32a1d4ab5d03f1284b67883e8d87530",
                 dict.fromkeys(CIFAR_FILES),
+                inside="cifar-10-batches-bin/",
             ),
         ),
     ),

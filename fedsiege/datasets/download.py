@@ -1,11 +1,10 @@
 """Fetch and unpack a published file. Nothing gets its final name until it is whole and checked."""
 
+import filecmp
 import io
 import sys
-import tarfile
-import zipfile
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
@@ -13,7 +12,6 @@ from filelock import FileLock
 from fedsiege.core.errors import InputError
 from fedsiege.datasets.cache import cache_folder, cached_files, find_file, matches
 from fedsiege.datasets.catalogue import CATALOGUE, Download
-from fedsiege.datasets.files import read_member, reading
 
 MAX_DOWNLOAD_BYTES = 500 * 10**6
 """CIFAR-10, the largest, is 170 MB."""
@@ -48,27 +46,24 @@ def fetch(name: str, download: Download) -> list[Path]:
 
 
 def _store(name: str, download: Download, folder: Path) -> list[Path]:
-    placed = folder / download.name
-    data = placed.read_bytes() if placed.is_file() else b""
-    if not _is_published(data, download):
-        try:
-            data = _receive(download)
-        except InputError as error:
-            raise InputError(_advice(name, download, folder, str(error))) from None
-    stored = {}
-    for file, content in _unpack(data, download):
-        target = folder / file
-        partial = folder / f".{file}.partial"
-        partial.write_bytes(content)
-        if target.exists() and target.read_bytes() != content:  # It may be the user's own edit.
-            target.replace(folder / f"{file}.rejected")
-        stored[file.removesuffix(".gz")] = partial.replace(target)
-    if missing := [file for file in download.files if file not in stored]:
-        raise InputError(f"{download.url} does not hold {missing[0]}")
-    return [stored[file] for file in download.files]
+    with TemporaryDirectory(prefix=".", dir=folder.absolute()) as scratch:
+        published = folder / download.name
+        if not (published.is_file() and matches(published.read_bytes(), download.checksum)):
+            published = Path(scratch, download.name)
+            try:
+                published.write_bytes(_receive(download))
+            except InputError as error:
+                raise InputError(_advice(name, download, folder, str(error))) from None
+        files = _unpack(published, download, scratch)
+        for file in files:
+            target = folder / file.name
+            if target.exists() and not filecmp.cmp(target, file, shallow=False):
+                target.replace(f"{target}.rejected")  # It may be the user's own edit.
+        return [file.replace(folder / file.name) for file in files]
 
 
 def _receive(download: Download) -> bytes:
+    """`pooch.retrieve` would take any amount, and cannot check a git blob id."""
     import pooch
 
     received = _Received()
@@ -84,38 +79,22 @@ def _receive(download: Download) -> bytes:
         raise InputError(
             "no secure connection; its certificate may have lapsed" if lapsed else cause
         ) from None
-    if not _is_published(received.getvalue(), download):
+    if not matches(received.getvalue(), download.checksum):
         raise InputError("what arrived has the wrong checksum")
     return received.getvalue()
 
 
-def _is_published(data: bytes, download: Download) -> bool:
-    if download.checksum:
-        return matches(data, download.checksum)
-    try:
-        found = dict(_unpack(data, download))
-    except InputError:
-        return False
-    return all(matches(found.get(file, b""), plain or "") for file, plain in download.files.items())
+def _unpack(published: Path, download: Download, into: str) -> list[Path]:
+    """The wanted members of an archive, or else the file itself."""
+    import pooch
 
-
-def _unpack(data: bytes, download: Download) -> Iterator[tuple[str, bytes]]:
-    """The wanted files, under the catalogue's names: no path in an archive is ever written to."""
-    if download.name.endswith(".zip"):
-        name = Path(download.name)
-        with reading(name), zipfile.ZipFile(io.BytesIO(data)) as zipped:
-            members = {PurePosixPath(each.filename).name: each for each in zipped.infolist()}
-            for file in members.keys() & download.files:
-                yield file, read_member(zipped, members[file], name, len(data))
-    elif download.name.endswith(".tar.gz"):
-        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-            for member in tar:
-                file = PurePosixPath(member.name).name
-                stream = tar.extractfile(member) if member.isfile() else None
-                if stream and file in download.files:
-                    yield file, stream.read()
-    else:
-        yield download.name, data
+    if not published.name.endswith((".zip", ".tar.gz")):
+        return [published]
+    pooch.get_logger().setLevel("WARNING")
+    members = [download.inside + file for file in download.files]
+    unpacker = pooch.Unzip if published.suffix == ".zip" else pooch.Untar
+    unpacker(members, extract_dir=into)(str(published), "download", None)
+    return [Path(into, member) for member in members]
 
 
 def _advice(name: str, download: Download, folder: Path, cause: str) -> str:

@@ -1,4 +1,4 @@
-"""Read files within a size limit, and remember what was computed from them."""
+"""Read a file, plain or packed, within the limits on its size."""
 
 import bz2
 import copy
@@ -7,15 +7,13 @@ import io
 import lzma
 import mmap
 import re
-import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeVar
+from typing import IO
 
 from fedsiege.core.errors import InputError
 from fedsiege.core.memory import require_memory
@@ -33,9 +31,7 @@ _OPENING_BYTES = 100_000
 _BLOCK = 1 << 24
 _LZMA_BLOCK = 1 << 12
 """This much LZMA unpacks to at most about 30 MB."""
-_CLOCK_TICK_SECONDS = 0.01
 
-T = TypeVar("T")
 Content = bytes | mmap.mmap
 
 
@@ -56,17 +52,17 @@ def require_size(size: int, what: object) -> None:
         raise InputError(f"{what} holds more than the limit of {MAX_BYTES / 1e9:g} GB")
 
 
-def require_unpacked(size: int, path: Path, packed: int | None = None) -> None:
-    """Refuse to unpack `path`, of `packed` bytes, to `size` bytes, if that is past a limit."""
+def require_unpacked(size: int, path: Path) -> None:
+    """Refuse to unpack `path` to `size` bytes, if that is past a limit."""
     require_size(size, path)
     if size > _SMALL_BYTES:
-        if size > MAX_EXPANSION * (packed or path.stat().st_size):
+        if size > MAX_EXPANSION * path.stat().st_size:
             raise InputError(f"{path} unpacks past the limit of {MAX_EXPANSION} times its size")
         require_memory(2 * size, f"unpacking {path}", "use a smaller file")
 
 
 @contextmanager
-def about(source: object) -> Iterator[None]:
+def errors_about(source: object) -> Iterator[None]:
     """Begin each error with the name of `source`."""
     try:
         yield
@@ -83,7 +79,7 @@ def read_bytes(path: Path) -> bytes:
         require_size(path.stat().st_size, path)
         if path.suffix.lower() == ".gz":
             with gzip.open(path) as stream:
-                return _read_bounded(stream, path)
+                return _read_bounded(stream, path, _BLOCK)
         if path.suffix.lower() == ".zip":
             return _read_zipped_table(path)
         require_memory(path.stat().st_size, f"reading {path}", "use a smaller file")
@@ -129,7 +125,7 @@ def check_zip(data: Content, path: Path) -> None:
     with reading(path), zipfile.ZipFile(io.BytesIO(data)) as archive:
         require_unpacked(sum(member.file_size for member in archive.infolist()), path)
         for member in archive.infolist():
-            read_member(archive, member, path)
+            _read_member(archive, member, path)
 
 
 def pick_table(names: Iterable[str], container: Path) -> str:
@@ -150,57 +146,31 @@ def pick_table(names: Iterable[str], container: Path) -> str:
     return found[0]
 
 
-def version(path: Path) -> tuple[object, ...]:
-    """A value that changes whenever the file does. Refuses a file past the limit."""
-    with reading(path):
-        stat = path.stat()
-    require_size(stat.st_size, path)
-    # A second write within one tick of the file system's clock would leave the same times.
-    if 0 <= (age := time.time() - stat.st_ctime) < _CLOCK_TICK_SECONDS:
-        time.sleep(_CLOCK_TICK_SECONDS - age)
-    return path.absolute(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
-def once_per_version(compute: Callable[..., T], path: Path, *arguments: object) -> T:
-    """`compute(path, *arguments)`, computed again only when the file has changed."""
-    with reading(path):
-        return _remembered(compute, path, version(path), *arguments)
-
-
-@lru_cache(maxsize=256)
-def _remembered(compute: Callable[..., Any], path: Path, _: object, *arguments: object) -> Any:
-    return compute(path, *arguments)
-
-
 def _read_zipped_table(path: Path) -> bytes:
     with zipfile.ZipFile(path) as archive:
-        return read_member(archive, archive.getinfo(pick_table(archive.namelist(), path)), path)
+        return _read_member(archive, archive.getinfo(pick_table(archive.namelist(), path)), path)
 
 
-def read_member(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, packed: int | None = None
-) -> bytes:
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> bytes:
     """The stated size may be false, and zipfile bounds only what deflate gives in one step."""
-    require_unpacked(member.file_size, path, packed)
+    require_unpacked(member.file_size, path)
     try:
         if member.compress_type == zipfile.ZIP_BZIP2:
             raw = copy.copy(member)
             raw.compress_type, raw.file_size = zipfile.ZIP_STORED, member.compress_size
             del raw.CRC  # It is of the unpacked bytes, which bzip2 checks itself.
             with archive.open(raw) as stream, bz2.open(stream) as unpacked:
-                return _read_bounded(unpacked, path, packed)
+                return _read_bounded(unpacked, path, _BLOCK)
         with archive.open(member) as stream:
             is_lzma = member.compress_type == zipfile.ZIP_LZMA
-            return _read_bounded(stream, path, packed, _LZMA_BLOCK if is_lzma else 0)
+            return _read_bounded(stream, path, _LZMA_BLOCK if is_lzma else _BLOCK)
     except RuntimeError as error:  # A password, or a compression that zipfile lacks.
         raise InputError(f"cannot unpack {path}: {error}") from None
 
 
-def _read_bounded(
-    stream: IO[bytes] | BufferedIOBase, path: Path, packed: int | None = None, step: int = 0
-) -> bytes:
+def _read_bounded(stream: IO[bytes] | BufferedIOBase, path: Path, step: int) -> bytes:
     blocks, size = [], 0
-    while block := stream.read(step or _BLOCK):
-        require_unpacked(size := size + len(block), path, packed)
+    while block := stream.read(step):
+        require_unpacked(size := size + len(block), path)
         blocks.append(block)
     return b"".join(blocks)

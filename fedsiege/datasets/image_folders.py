@@ -13,8 +13,9 @@ import numpy as np
 
 from fedsiege.core.errors import InputError
 from fedsiege.core.memory import require_memory
-from fedsiege.datasets.files import reading, version
+from fedsiege.datasets.files import reading
 from fedsiege.datasets.image_arrays import PARTS, Arrays
+from fedsiege.datasets.versions import file_version
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -60,7 +61,7 @@ def class_images(folder: Path) -> tuple[Labelled, ...]:
 
 def folder_digest(images: tuple[Labelled, ...]) -> str:
     """A hash of each image's part, label and content. Unchanged files are hashed once."""
-    return _digest(images, tuple(version(image.path) for image in images))
+    return _digest(images, tuple(file_version(image.path) for image in images))
 
 
 def read_folder(images: tuple[Labelled, ...], side: int | None) -> Arrays:

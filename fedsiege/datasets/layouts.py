@@ -9,7 +9,7 @@ import numpy as np
 
 from fedsiege.core.errors import InputError
 from fedsiege.core.memory import require_memory
-from fedsiege.datasets.files import Content, about, decode, read_bytes, view_bytes
+from fedsiege.datasets.files import Content, decode, errors_about, read_bytes, view_bytes
 from fedsiege.datasets.lists import are_numbers, has_a_user_twice, opening_lists, read_lists
 from fedsiege.datasets.log import Ids, Log
 from fedsiege.datasets.options import ROW_ORDER, ReadOptions
@@ -67,7 +67,7 @@ def _read(data: Content, path: Path, options: ReadOptions, *, is_lists: bool) ->
         return _read_movielens(data)
     from fedsiege.datasets.tables.read import read_file
 
-    with about(path):
+    with errors_about(path):
         return read_file(data, path, options)
 
 

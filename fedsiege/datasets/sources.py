@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from fedsiege.core.errors import InputError, unknown_name
+from fedsiege.core.paths import user_path
 from fedsiege.datasets.cache import find_file
 from fedsiege.datasets.catalogue import CATALOGUE, CIFAR_FILES, IDX_FILES, SPLIT_FILES
 from fedsiege.datasets.download import named_files
-from fedsiege.datasets.files import PUBLISHED_TABLES, once_per_version, pick_table, reading, version
+from fedsiege.datasets.files import reading
+from fedsiege.datasets.folders import FORM_OF_FILES, files_in, split_files
+from fedsiege.datasets.image_arrays import name_arrays
 from fedsiege.datasets.image_folders import class_images, folder_digest
 from fedsiege.datasets.synthetic import Synthetic
+from fedsiege.datasets.versions import file_version, once_per_version
 
 IMAGE_FORMS = ("digits", "idx", "cifar", "npz", "arrays", "folders")
-_FORM_OF_FILES = {SPLIT_FILES: "split", IDX_FILES: "idx", CIFAR_FILES: "cifar"}
-_TRAINING_FILE = re.compile(
-    r"(.*[._-])?train(_data|_set)?\.(txt|rating|csv|tsv|dat|inter|parquet|jsonl?|ndjson)(\.gz)?"
-)
 
 
 @dataclass(frozen=True)
@@ -78,14 +77,14 @@ def _named(source: str) -> Source:
     if name == "digits":
         return Source(name, name, _digest([b"digits"]), None)
     expected = tuple(file for download in CATALOGUE[name].downloads for file in download.files)
-    return _from_files(name, _FORM_OF_FILES.get(expected, "table"), named_files(name))
+    return _from_files(name, FORM_OF_FILES.get(expected, "table"), named_files(name))
 
 
 def _on_disk(source: Any, kind: str | None) -> Source:
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on an unknown ~name)
+    path = user_path(source)
     with reading(path):
         if not path.exists() and (train := Path(f"{path}.train.rating")).is_file():
-            return _from_files(path.name, "split", _split_files(train))
+            return _from_files(path.name, "split", split_files(train))
         if source == "" or not path.exists():
             if isinstance(source, str) and not set(source.partition(":")[0]) & set("./\\"):
                 known = [name for name, entry in CATALOGUE.items() if kind in (None, entry.kind)]
@@ -109,7 +108,7 @@ def _folder(folder: Path, kind: str | None) -> Source:
     name = Path(os.path.normpath(folder.absolute())).name
     is_published = any(find_file(folder, files[0]) for files in (IDX_FILES, CIFAR_FILES))
     if kind == "interactions" or is_published or not (images := class_images(folder)):
-        return _from_files(name, *_in_folder(folder, kind))
+        return _from_files(name, *files_in(folder, kind))
     digests = [folder_digest(images)]
     if kind is None:  # Either track may read it, so its tables are part of what it is.
         with suppress(InputError):
@@ -117,66 +116,8 @@ def _folder(folder: Path, kind: str | None) -> Source:
     return Source(name, "folders", "+".join(digests), images)
 
 
-def _in_folder(folder: Path, kind: str | None) -> tuple[str, list[Path]]:
-    if any((folder / name).is_file() for name in SPLIT_FILES):
-        return "split", _complete(folder, SPLIT_FILES)
-    names = sorted(path.name for path in folder.iterdir() if path.is_file())
-    trains = [folder / name for name in names if _TRAINING_FILE.fullmatch(name)]
-    trains = [train for train in trains if _partner(train).is_file() or ".rating" in train.suffixes]
-    if trains and kind != "images" and not set(names) & set(PUBLISHED_TABLES):
-        if trains[1:]:
-            example = trains[0].with_name(trains[0].name.removesuffix(".train.rating"))
-            remedy = f"name one, as in {example}" if example != trains[0] else "keep one in it"
-            raise InputError(f"{folder} holds several splits; {remedy}")
-        return "split", _split_files(trains[0])
-    for expected in (IDX_FILES, CIFAR_FILES):
-        if any(find_file(folder, name) for name in expected):
-            return _FORM_OF_FILES[expected], _complete(folder, expected)
-    if find_file(folder, "data_batch_1"):
-        raise InputError(
-            f"{folder} holds CIFAR's pickled Python version, which is unsafe to open; "
-            "use the binary version, cifar-10-binary.tar.gz"
-        )
-    if kind == "images":
-        raise InputError(
-            f"{folder} holds neither IDX files ({IDX_FILES[0]}, ...) "
-            f"nor CIFAR-10's binary batches ({CIFAR_FILES[0]}, ...) "
-            "nor a folder of images per class"
-        )
-    return "table", [folder / pick_table(names, folder)]
-
-
-def _partner(train: Path) -> Path:
-    return train.with_name("test".join(train.name.rsplit("train", 1)))
-
-
-def _split_files(train: Path) -> list[Path]:
-    """The training file, the test file and, if it is there, NCF's file of sampled negatives."""
-    if not (test := _partner(train)).is_file():
-        raise InputError(f"{train.parent} lacks {test.name}")
-    negatives = test.with_name("negative".join(test.name.rsplit("rating", 1)))
-    has_negatives = ".rating" in test.suffixes and negatives.is_file()
-    return [train, test, negatives] if has_negatives else [train, test]
-
-
-def _complete(folder: Path, names: tuple[str, ...]) -> list[Path]:
-    copies = {name: find_file(folder, name) for name in names}
-    if missing := [name for name in names if not copies[name]]:
-        raise InputError(f"{folder} lacks {', '.join(missing)}")
-    # Some archives wrap each file in a folder of its own name.
-    homes = {
-        path.parent.parent if path.parent.name.replace(".", "-") == name else path.parent
-        for name in names
-        for path in copies[name]
-    }
-    if len(homes) > 1:
-        first, second, *_ = sorted(homes)
-        raise InputError(f"{folder} holds several data sets ({first}, {second}); give one of them")
-    return [copies[name][0] for name in names]
-
-
 def _from_files(name: str, form: str, files: list[Path]) -> Source:
-    return Source(name, form, tuple(map(version, files)), files)
+    return Source(name, form, tuple(map(file_version, files)), files)
 
 
 def _file_hash(path: Path) -> bytes:
@@ -192,8 +133,6 @@ def _in_memory(source: Any) -> Source:
         parts = _array_parts([*matrix.coords, matrix.data])
         return Source("sparse matrix", "matrix", _digest(parts), matrix)
     if isinstance(source, Mapping | tuple | list):
-        from fedsiege.datasets.image_arrays import name_arrays
-
         arrays = name_arrays(source, "the arrays")
         parts = _array_parts(arrays[key] for key in sorted(arrays))
         return Source("arrays", "arrays", _digest(parts), arrays)

@@ -66,7 +66,7 @@ def publish(monkeypatch):
             server.published = content or archive(name, {"toy/u.data": RATINGS})
             server.requests, server.status, server.damage = 0, 200, bytes
             url = f"http://127.0.0.1:{server.server_port}/{name}"
-            files = (Download(url, md5(server.published), {"u.data": md5(RATINGS)}),)
+            files = (Download(url, md5(server.published), {"u.data": md5(RATINGS)}, "toy/"),)
             monkeypatch.setitem(CATALOGUE, "toy", Entry("interactions", "", files))
             return server
 
@@ -140,7 +140,8 @@ def test_a_damaged_file_in_the_cache_is_never_used_and_never_lost(publish, saved
 
 @pytest.mark.parametrize("name", ["toy.zip", "toy.tar.gz"])
 def test_an_archive_cannot_write_outside_the_cache(publish, tmp_path, name):
-    members = {"../../u.data": RATINGS, "../../escaped": b"x", str(tmp_path / "absolute"): b"x"}
+    strays = "../../u.data", "toy/u.data/../../../../escaped", str(tmp_path / "absolute")
+    members = {"toy/u.data": RATINGS} | dict.fromkeys(strays, b"x")
     publish(name, archive(name, members))
     assert contents(load("toy")) == EXPECTED
     written = {path for path in tmp_path.rglob("*") if not path.is_dir() and path.name != ".lock"}
@@ -160,7 +161,7 @@ def test_git_checksums_are_blob_ids():
 
 @pytest.mark.parametrize(
     ("name", "folder"),
-    [(name, name) for name in ("ml-100k", "ml-100k-split", "ml-1m-split")]
+    [(name, name) for name in ("ml-100k", "ml-100k-split", "ml-1m-split", "lastfm")]
     + [("steam", "steam-split")],
 )
 def test_the_real_files_pass_their_checks(shared, cache, name, folder):
@@ -169,22 +170,25 @@ def test_the_real_files_pass_their_checks(shared, cache, name, folder):
     assert is_cached(name)
 
 
-def test_a_zip_with_no_known_checksum_is_checked_by_its_content(publish, cache):
+def test_a_damaged_archive_in_the_cache_is_fetched_again(publish, saved, monkeypatch):
     server = publish()
-    (part,) = CATALOGUE["toy"].downloads
-    CATALOGUE["toy"] = Entry("interactions", "", (replace(part, checksum=None),), "toy-split")
-    good = server.published
-    for server.published in (archive("toy.zip", {"u.data": RATINGS[:-1]}), b"<html>"):
-        with pytest.raises(InputError, match=r"wrong checksum.*; toy-split has the same ratings"):
-            load("toy")
-        assert not (cache / "toy/u.data").exists()
-    server.published = good
+    monkeypatch.setitem(CATALOGUE, "toy", replace(CATALOGUE["toy"], elsewhere="toy-split"))
+    saved(archive("toy.zip", {"toy/u.data": RATINGS[:-1]}), "cache/toy/toy.zip")
+    server.status = 503
+    with pytest.raises(InputError, match=r"toy\.zip is damaged.*; toy-split has the same ratings"):
+        load("toy")
+    server.status = 200
     assert contents(load("toy")) == EXPECTED
 
 
-def test_lastfm_is_known_by_name(shared, cache, monkeypatch):
-    monkeypatch.delattr(download, "_receive")
-    (cache / "lastfm").mkdir(parents=True)
-    members = {"user_artists.dat": (shared / "data/lastfm/user_artists.dat").read_bytes()}
-    (cache / "lastfm/hetrec2011-lastfm-2k.zip").write_bytes(archive("a.zip", members))
-    assert load("lastfm").interactions == 92_834
+def test_the_cache_may_be_a_relative_path(publish, tmp_path, monkeypatch, capfd):
+    publish()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEDSIEGE_DATA", "~data")
+    assert contents(load("toy")) == EXPECTED
+    assert (tmp_path / "~data/toy/u.data").is_file() and not any(capfd.readouterr())
+
+
+def test_every_published_file_has_a_checksum_that_can_be_computed():
+    downloads = [part for entry in CATALOGUE.values() for part in entry.downloads]
+    assert downloads and not any(matches(b"", part.checksum) for part in downloads)

@@ -96,6 +96,11 @@ def test_a_folder_must_hold_exactly_one_set(idx_folder, saved):
         load_images(idx_folder)
 
 
+def test_a_copy_in_a_hidden_folder_is_no_second_set(idx_folder, saved):
+    saved(b"", f".Trash/{IDX_FILES[0]}")
+    assert load_images(idx_folder.parent).train_y.tolist() == Y[:20].tolist()
+
+
 def test_a_short_cifar_is_called_a_subset(cifar_folder):
     folder, records = cifar_folder
     data, pixels = load_images(folder.parent), records[:, 1:].reshape(12, 3, 32, 32)

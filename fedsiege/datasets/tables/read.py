@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from fedsiege.core.errors import InputError
 from fedsiege.core.memory import require_memory
-from fedsiege.datasets.files import Content, about, check_zip, decode, require_unpacked
+from fedsiege.datasets.files import Content, check_zip, decode, errors_about, require_unpacked
 from fedsiege.datasets.log import Log, require_rows
 from fedsiege.datasets.options import ReadOptions
 from fedsiege.datasets.tables.cells import opening
@@ -63,7 +63,7 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Log:
             return pa.array(values.astype("str"))
 
     head = [list(map(str, values.dropna())) for _, values in frame[:_HEAD_ROWS].items()]
-    with about("the DataFrame"):
+    with errors_about("the DataFrame"):
         return read_table(_typed(list(map(str, frame.columns)), head, column, 0), options)
 
 
