@@ -7,11 +7,13 @@ import click
 
 from fedsiege.cli.options import json_option, settings_options
 from fedsiege.datasets.options import ReadOptions
+from fedsiege.image_fl.options import ImageOptions
 
 
 @click.command("data")
 @click.argument("source", metavar="[NAME_OR_PATH]", required=False)
 @settings_options(ReadOptions)
+@settings_options(ImageOptions, skip=ImageOptions.model_fields.keys() - {"image_size"})
 @json_option
 def command(source: str | None, as_json: bool, **options: Any) -> None:
     """Show what a data set holds, or list the named ones."""
@@ -19,7 +21,8 @@ def command(source: str | None, as_json: bool, **options: Any) -> None:
 
     if source is None and options:
         raise click.UsageError("these options need a NAME_OR_PATH to apply to")
-    facts = named_sets() if source is None else summarise(source, ReadOptions.parse(options))
+    side = ImageOptions.parse({"image_size": options.pop("image_size", None)}).image_size
+    facts = named_sets() if source is None else summarise(source, ReadOptions.parse(options), side)
     if as_json:
         click.echo(json.dumps(facts))
     else:

@@ -31,13 +31,15 @@ def named_sets() -> dict[str, Any]:
     }
 
 
-def summarise(source: Any, options: ReadOptions) -> dict[str, Any]:
+def summarise(source: Any, options: ReadOptions, image_size: int | None = None) -> dict[str, Any]:
     """Load `source`, whichever kind it is, and count what was read."""
     if locate(source).kind == "interactions":
+        if image_size:
+            raise InputError(f"{source} holds interactions, and --image-size is for images")
         return _of_interactions(load_interactions(source, options))
-    if options != ReadOptions():
+    if options != ReadOptions(holdout=options.holdout):
         raise InputError(f"{source} holds images, and these options are for interactions")
-    return _of_images(load_images(source))
+    return _of_images(load_images(source, options.holdout, image_size))
 
 
 def _of_interactions(data: Interactions) -> dict[str, Any]:

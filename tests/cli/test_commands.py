@@ -80,7 +80,7 @@ def test_help_imports_nothing_heavy():
     script = """
 import sys
 from fedsiege.cli import main
-for command in [], ["rec"], ["image"], ["tail"], ["list"], ["demo"]:
+for command in [], ["rec"], ["image"], ["tail"], ["list"], ["demo"], ["data"]:
     main([*command, "--help"], standalone_mode=False)
 sys.exit(" ".join({"torch", "numba", "numpy", "pandas"} & set(sys.modules)) or None)
 """

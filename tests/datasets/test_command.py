@@ -1,8 +1,11 @@
 import json
 
+import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from fedsiege.cli.data import command
+from fedsiege.core.errors import InputError
 
 
 def run(*arguments):
@@ -32,3 +35,22 @@ def test_images_are_described():
     facts = json.loads(run("digits", "--json"))
     assert (facts["kind"], facts["train"], facts["classes"]) == ("images", 1438, 10)
     assert "height: 8" in run("digits")
+    tuning = json.loads(run("digits", "--holdout", "validation", "--json"))
+    assert (tuning["split"], tuning["train"] + tuning["test"]) == ("validation", 1438)
+
+
+def test_images_of_several_sizes_are_described_at_the_size_given(saved, tmp_path):
+    for number in range(10):
+        path = saved(b"", f"photos/{'ab'[number % 2]}/{number}.png")
+        Image.new("RGB", (8 + number, 9), (number, 0, 0)).save(path)
+    folder = tmp_path / "photos"
+    facts = json.loads(run(folder, "--image-size", 6, "--json"))
+    assert facts["shape"] == {"channels": 3, "height": 6, "width": 6}
+    for arguments, cause in {
+        (folder,): "give --image-size",
+        (folder, "--image-size", 0): "'image-size' cannot be '0'",
+        ("digits", "--image-size", 6): "is for a folder of images",
+        ("synthetic", "--image-size", 6): "holds interactions",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            run(*arguments)
