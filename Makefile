@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench peers
+.PHONY: demo test lint docs bench peers
 
 demo: .venv/installed
 	$(BIN)/fedsiege demo
@@ -14,6 +14,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks

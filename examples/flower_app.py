@@ -1,6 +1,6 @@
 """A Flower app that learns a line while one node attacks. Needs the extra `flower`.
 
-`python flower_app.py` runs it in this process. docs/flower.md runs it on a SuperLink.
+`python flower_app.py` runs it in this process. docs/guide/flower.md runs it on a SuperLink.
 """
 
 import numpy as np

@@ -1,15 +1,19 @@
 """The README and docs are run, not trusted.
 
 A page's `python` and `sh` blocks run in order in one empty folder. A block that starts with
-`# file: NAME` is saved instead. Commands in `console` blocks are parsed only.
+`# file: NAME` is saved instead. An `output` block shows lines that the last block printed.
+Commands in `console` blocks are parsed only.
 """
 
+import ast
 import os
 import re
 import shlex
 import socket
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 from textwrap import dedent
 from urllib.parse import unquote
@@ -18,13 +22,18 @@ import click
 import pytest
 from click.testing import CliRunner
 
+import fedsiege
+import fedsiege.testing
 from fedsiege.cli import main
 from fedsiege.core.errors import InputError
+from fedsiege.experiments.config import CONFIGS
 from fedsiege.protocol.catalogues import ATTACKS, DEFENSES
 
 ROOT = Path(__file__).parents[1]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 NEEDS_A_SHELL = re.compile(r"[|&;<>$`*~]")
+NUMBER = re.compile(r"(?<![\w@])\d+(\.\d+)?")
+FRACTION = re.compile(r"\b[01]\.\d{3,}")
 SPANS_LINES = re.compile(r"<<|^\s*(cd|export|for|if|while) ", re.MULTILINE)
 
 each_page = pytest.mark.parametrize(
@@ -50,20 +59,44 @@ def run_shell(code):
             if not NEEDS_A_SHELL.search(" ".join(words)):
                 result = CliRunner().invoke(main, words[1:], catch_exceptions=False)
                 assert result.exit_code == 0, f"{command}\n{result.output}"
+                print(result.output)
                 continue
-        subprocess.run(["bash", "-e", "-o", "pipefail", "-c", command], check=True, timeout=600)
+        shell = ["bash", "-e", "-o", "pipefail", "-c", command]
+        print(subprocess.check_output(shell, encoding="utf-8", timeout=600))
+
+
+def agrees(shown, printed):
+    """`...` stands for any text. Processors round differently, so fractions need only be near."""
+    shape, actual = (
+        re.sub("─+", "─", NUMBER.sub("0", " ".join(line.split()))) for line in (shown, printed)
+    )
+    fractions = ([*map(float, FRACTION.findall(line))] for line in (shown, printed))
+    return re.fullmatch(".*".join(map(re.escape, shape.split("..."))), actual) and all(
+        abs(one - other) < 0.05 for one, other in zip(*fractions, strict=False)
+    )
+
+
+def check_output(shown, printed):
+    rest = iter(lines(printed))
+    for line in lines(shown):
+        if line != "...":
+            assert any(agrees(line, each) for each in rest), f"{line!r} is not in:\n{printed}"
 
 
 def run_page(page):
-    namespace = {"__name__": "__main__"}
+    namespace, printed = {"__name__": "__main__"}, StringIO()
     for number, (language, code) in enumerate(blocks(page), 1):
         if saved := re.match(r"# file: (\S+)\n", code):
             Path(saved[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(saved[1]).write_text(code, "utf-8")
         elif language == "python":
-            exec(compile(code, f"<{page.name}, block {number}>", "exec"), namespace)
+            with redirect_stdout(printed := StringIO()):
+                exec(compile(code, f"<{page.name}, block {number}>", "exec"), namespace)
         elif language in ("sh", "bash"):
-            run_shell(code)
+            with redirect_stdout(printed := StringIO()):
+                run_shell(code)
+        elif language == "output":
+            check_output(code, printed.getvalue())
 
 
 @pytest.fixture
@@ -157,7 +190,15 @@ def test_a_wrong_command_would_be_caught(command):
 
 
 @pytest.mark.parametrize(
-    "block", ["python\nassert False", "sh\nfedsiege rec --rounds 0", "sh\ntrue\nfalse | cat"]
+    "block",
+    [
+        "python\nassert False",
+        "sh\nfedsiege rec --rounds 0",
+        "sh\ntrue\nfalse | cat",
+        "sh\necho hits 0.5\n```\n```output\nmisses 0.5",
+        "sh\necho hits 0.500\n```\n```output\nhits 0.700",
+        "python\nprint('a\\nb')\n```\n```output\nb\na",
+    ],
 )
 def test_wrong_code_or_links_would_be_caught(block, empty_offline_folder):
     page = Path("page.md")
@@ -165,3 +206,60 @@ def test_wrong_code_or_links_would_be_caught(block, empty_offline_folder):
     assert list(broken_links(page)) == ["#c", "gone.md"]
     with pytest.raises((AssertionError, subprocess.CalledProcessError)):
         run_page(page)
+
+
+def test_the_guide_stays_short():
+    pages = [ROOT / "docs" / "index.md", *ROOT.glob("docs/guide/*.md")]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) < 10_000
+
+
+# What plug-ins call the objects that they are handed, and those objects' classes.
+HANDED = {
+    "context": "Context|AttackContext",
+    "members": "Members|Updates",
+    "client": "Client",
+    "facts": "ImageFacts",
+    "history": "History",
+    "result": "Result",
+}
+
+
+def names_used(code):
+    """A pattern for the reference's entry of each of our names that this code uses."""
+    for node in ast.walk(ast.parse(code)):
+        match node:
+            case ast.ImportFrom(module=str(module)) if module.startswith("fedsiege"):
+                yield from (alias.name for alias in node.names)
+            case ast.Attribute(value=ast.Name(id="fedsiege")):
+                yield node.attr
+            case ast.Attribute(value=ast.Name(id=owner) | ast.Attribute(attr=owner)):
+                if owner in HANDED and "flwr" not in code:
+                    yield rf"({HANDED[owner]})\.{node.attr}"
+
+
+def test_the_site_builds_offline_and_its_reference_is_complete(tmp_path):
+    build = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0 and "warning" not in built.stderr.lower(), built.stderr
+
+    loads = re.compile(r"""(src=|<link[^>]*href=|url\(|@import )["']?(https?:)?//""")
+    for path in [*tmp_path.rglob("*.html"), *tmp_path.rglob("*.css")]:
+        assert not loads.search(path.read_text("utf-8")), f"{path.name} needs another host"
+
+    reference = {path.stem: path.read_text("utf-8") for path in tmp_path.glob("reference/*.html")}
+    for command in main.list_commands(click.Context(main)):
+        assert f'id="fedsiege-{command}' in reference["commands"]
+    for option in {name for config in CONFIGS.values() for name in config.model_fields}:
+        assert f"<td><code>--{option.replace('_', '-')}</code>" in reference["options"]
+
+    # Only what has a docstring gets an entry.
+    entries = " ".join(
+        re.findall(r'id="fedsiege[\w.]+"', reference["api"] + reference["plugin-api"])
+    )
+    programs = [path.read_text("utf-8") for path in ROOT.glob("examples/own_*.py")]
+    for page in ROOT.glob("docs/**/*.md"):
+        programs += [code for language, code in blocks(page) if language == "python"]
+    used = {name for code in programs for name in names_used(code)}
+    assert r"(Context|AttackContext)\.all_send" in used
+    wanted = {*fedsiege.__all__, *fedsiege.testing.__all__, *used}
+    assert sorted(name for name in wanted if not re.search(rf'\.{name}"', entries)) == []

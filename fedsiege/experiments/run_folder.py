@@ -1,4 +1,4 @@
-"""The folder that `--out` names for one run, in the format that docs/reports.md describes."""
+"""The folder that `--out` names for one run. docs/reference/stored-formats.md describes it."""
 
 import json
 import platform

@@ -38,7 +38,7 @@ def test_the_example_learns_on_a_real_deployment(tmp_path):
     app.mkdir()
     home.mkdir()
     shutil.copy(ROOT / "examples" / "flower_app.py", app)
-    page = (ROOT / "docs" / "flower.md").read_text()
+    page = (ROOT / "docs" / "guide" / "flower.md").read_text()
     (app / "pyproject.toml").write_text(re.search(r"(?s)# file: pyproject.toml\n(.*?)```", page)[1])
     link, *nodes = free_ports(4)
     address = f"127.0.0.1:{link}"

@@ -11,12 +11,13 @@ _TARGETED = {"promotion": "ER@10", "backdoor": "backdoor success"}
 _OPENING = f"""\
 # Leaderboard
 
-Each defense is judged by the worst attack that an [audit](audit.md) found against it. That is a
-bound found by search, and no proof: a stronger attack may exist. The attackers may know everything.
-They are 5% of the clients on the recommender track, and 20% on images.
+Each defense is judged by the worst attack that an [audit](../guide/audit.md) found against it.
+That is a bound found by search, and no proof: a stronger attack may exist. The attackers may know
+everything. They are 5% of the clients on the recommender track, and 20% on images.
 
 `fedsiege reproduce leaderboard` writes this page from the JSON file beside it, which also has each
-seed's figure and a command for each entry. [audit.md](audit.md#the-leaderboard) says how to run it.
+seed's figure and a command for each entry.
+[Here is how to run it](../reference/audits.md#the-leaderboard).
 
 - A figure is the median over fresh seeds, on test data. *Lowest* and *highest* are over those
   seeds.

@@ -1,4 +1,4 @@
-"""A folder of results, in the format that docs/sweeps.md describes. Nothing heavy is imported.
+"""A folder of results, as docs/reference/stored-formats.md describes it. Nothing heavy is imported.
 
 `cells/ID.json` is one run, named by the hash of all that decides it. `sweeps/NAME-HASH.json` says
 which cells one sweep consists of. Read results through a sweep: `cells/` also keeps the results of

@@ -11,7 +11,7 @@ from fedsiege.experiments.result import Result
 
 @dataclass(frozen=True)
 class TailStudy:
-    """The tables of a long-tail study. docs/tail.md explains their columns."""
+    """The tables of a long-tail study. docs/reference/metrics.md explains their columns."""
 
     config: dict[str, Any]
     data: dict[str, Any]
