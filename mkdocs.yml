@@ -75,9 +75,11 @@ plugins:
             show_source: false
             members_order: source
             group_by_category: false
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # Only the simulator calls these.
+              - "!^(slip|refusal_of|all_needs|rows_allowed|has_trigger|trained|holding)$"
+              - "!^(room|randomness|group_tasks|fill_nearest_sums)$"
             merge_init_into_class: true
-            separate_signature: true
             show_signature_annotations: true
             show_labels: false
-            line_length: 88

@@ -81,15 +81,17 @@ def _rows_of(settings: Any) -> list[Row]:
 
 
 def _rows(command: click.Command) -> list[Row]:
-    records = (option.get_help_record(click.Context(command)) for option in command.params)
-    return [_row(*record) for record in records if record]
+    context = click.Context(command)
+    return [_row(each, context) for each in command.params if isinstance(each, click.Option)]
 
 
-def _row(usage: str, help: str) -> Row:
-    name, _, values = usage.partition(" / " if " / " in usage else " ")
-    meaning, _, default = help.removesuffix("]").partition("[default: ")
-    values = ", ".join(f"`{value}`" for value in values.strip("[]").split("|") if value)
-    return f"`{name}`", values, _text(default), _text(meaning if default else help)
+def _row(option: click.Option, context: click.Context) -> Row:
+    meaning, _, default = (option.help or "").partition("[default: ")
+    default = str(option.default) if option.show_default else default.removesuffix("]")
+    metavar = "" if option.is_flag else option.make_metavar(context).strip("[]")
+    # A bar stands between choices, and may be one.
+    values = ", ".join(f"`{value}`" for value in re.findall(r"(.+?)(?:\||$)", metavar))
+    return f"`{option.opts[0]}`", values, _text(default), _text(meaning)
 
 
 def _table(rows: Iterable[Row]) -> str:
