@@ -12,7 +12,7 @@ from fedsiege.experiments.reports import captions
 from fedsiege.experiments.reports.charts import Chart, Panel, Points, Series, Styles
 from fedsiege.experiments.reports.contents import Block, Chapter, Section
 from fedsiege.experiments.reports.entries import Entry, Scale, Table
-from fedsiege.experiments.reports.groups import Stat, mean_and_std, option_text
+from fedsiege.experiments.reports.groups import Stat, option_text
 from fedsiege.experiments.reports.metrics import METRICS, caveats
 from fedsiege.experiments.reports.names import Names
 from fedsiege.experiments.sweeps.cells import Sweep
@@ -68,10 +68,8 @@ class ShownAudit:
             (none, self.defense, found["baselines"]["no_attack"]),
             *((self._attack(each), self.defense, each) for each in found["finalists"]),
         ]
-        stats = [
-            Stat(dict(zip(found["seeds"], values, strict=True)), *mean_and_std(values), len(values))
-            for values in (figure["values"] for *_, figure in figures)
-        ]
+        by_seed = (zip(found["seeds"], figure["values"], strict=True) for *_, figure in figures)
+        stats = [Stat.of(dict(values)) for values in by_seed]
         scale, rows, numbers = Scale.of(metric, stats), [], []
         for (attack, defense, figure), stat in zip(figures, stats, strict=True):
             note = "" if figure["status"] == "ok" else f" ({figure['status']})"

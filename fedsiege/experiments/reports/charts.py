@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,7 @@ class Panel:
     """The series that failed, diverged or did not run."""
 
     def note(self, label: str, stat: Stat) -> None:
-        counts = {"failed": stat.failed, "diverged": stat.diverged, "not run": stat.missing}
-        for state in filter(counts.get, counts):
+        for state in stat.troubles:
             if label not in self.troubles.setdefault(state, []):
                 self.troubles[state].append(label)
 
@@ -69,7 +69,7 @@ class Chart:
 
     def pages(self) -> Iterator["Chart"]:
         """Split into figures that fit a page."""
-        count = -(-len(self.panels) // _MOST_PANELS)
+        count = ceil(len(self.panels) / _MOST_PANELS)
         bounds = [len(self.panels) * index // count for index in range(count)]
         for index, (start, stop) in enumerate(pairwise([*bounds, len(self.panels)])):
             suffix = f"-{index + 1}" if count > 1 else ""

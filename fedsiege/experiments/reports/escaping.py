@@ -1,5 +1,10 @@
-"""A table as CSV, Markdown or LaTeX, in which users' text stays text. The index is not written."""
+"""A table as CSV, Markdown or LaTeX, in which users' text stays text. The index is not written.
 
+pandas escapes too little for this. pylatexenc writes commands that pdfLaTeX's default fonts lack,
+and defusedcsv changes ids such as `+44` and misses a formula after a space.
+"""
+
+import html
 import re
 from collections.abc import Callable
 
@@ -9,9 +14,7 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 
-_MARKDOWN = str.maketrans(
-    {"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {mark: f"\\{mark}" for mark in "\\`*_[]|$~#"}
-)
+_MARKDOWN = str.maketrans({mark: f"\\{mark}" for mark in "\\`*_[]|$~#"})
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     # At the start of a row, these would belong to the \\ before them.
@@ -33,8 +36,8 @@ _LATEX = str.maketrans(
         "\N{MULTIPLICATION SIGN}": r"$\times$",
     }
 )
-# All but ASCII and the accented letters that pdfLaTeX's default fonts can build.
-_BEYOND_PDFLATEX = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]+")
+# pdfLaTeX's default fonts have ASCII, quotes and dashes, and can build most Latin letters.
+_BEYOND_PDFLATEX = re.compile("(?:[^ -~À-žȘ-ț‘’“”—…]|[ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])+")  # noqa: RUF001
 
 
 def csv_text(text: str) -> str:
@@ -43,7 +46,7 @@ def csv_text(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return _CONTROL.sub(" ", text).translate(_MARKDOWN)
+    return html.escape(_CONTROL.sub(" ", text), quote=False).translate(_MARKDOWN)
 
 
 def latex_text(text: str) -> str:
@@ -80,7 +83,7 @@ def to_markdown(table: pd.DataFrame, caption: str = "", *, digits: int = 3) -> s
 
 def to_latex(table: pd.DataFrame, caption: str = "", *, label: str = "", digits: int = 3) -> str:
     """A booktabs `tabular`. With a caption, a float that shrinks to fit, which needs graphicx."""
-    header, *rows = (" & ".join(row) + r" \\" for row in _cells(table, latex_text, digits))
+    header, *rows = map(latex_row, _cells(table, latex_text, digits))
     lines = latex_tabular([header, r"\midrule", *rows], _numeric_columns(table))
     return latex_float("table", lines, caption, label) if caption else "\n".join([*lines, ""])
 
@@ -90,6 +93,10 @@ def markdown_rows(escaped: list[list[str]], numeric: list[bool], caption: str) -
     rule = ["---:" if right else "---" for right in numeric]
     lines = [f"| {' | '.join(row)} |" for row in [header, rule, *rows]]
     return "\n".join([*lines, *(["", markdown_text(caption)] if caption else []), ""])
+
+
+def latex_row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
 
 
 def latex_tabular(lines: list[str], numeric: list[bool]) -> list[str]:

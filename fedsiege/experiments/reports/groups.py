@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from math import fsum, isfinite, sqrt
 from typing import Any
 
@@ -64,14 +63,22 @@ class Stat:
     failed: int = 0
     missing: int = 0
 
+    @classmethod
+    def of(cls, values: dict[int, float]) -> "Stat":
+        """Of runs that all ended well."""
+        return cls(values, *mean_and_std(values.values()), len(values))
+
+    @property
+    def troubles(self) -> dict[str, int]:
+        """How many runs did not end well, by what happened to them."""
+        counts = {"failed": self.failed, "diverged": self.diverged, "not run": self.missing}
+        return {state: count for state, count in counts.items() if count}
+
     @property
     def trouble(self) -> str:
-        """What happened to the runs that did not end well."""
-        counts = {"failed": self.failed, "diverged": self.diverged, "not run": self.missing}
         return ", ".join(
             state if count == self.runs else f"{count} of {self.runs} {state}"
-            for state, count in counts.items()
-            if count
+            for state, count in self.troubles.items()
         )
 
 
@@ -92,10 +99,7 @@ class Group:
     cells: list[Cell]
     clean: "Group | None" = None
     """The same runs with no attackers."""
-
-    @cached_property
-    def _stats(self) -> dict[str, Stat]:
-        return {}
+    _stats: dict[str, Stat] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def stat(self, metric: Metric) -> Stat:
         if metric.key not in self._stats:

@@ -10,19 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from fedsiege.experiments.config import CONFIGS
-from fedsiege.experiments.reports.groups import (
-    NO_ATTACK,
-    Group,
-    Label,
-    Options,
-    Stat,
-    mean_and_std,
-    option_text,
-)
+from fedsiege.experiments.reports.groups import NO_ATTACK, Group, Label, Options, Stat, option_text
 from fedsiege.experiments.reports.metrics import BASELINES, Metric, caveats, metrics_among
 from fedsiege.experiments.reports.names import Names
 from fedsiege.experiments.sweeps.cells import OF_ATTACKERS, OF_PROMOTION, Cell, Sweep
+from fedsiege.experiments.sweeps.current import default_options
 
 Values = dict[str, Any]
 _GOALS = (*OF_PROMOTION, "trigger")
@@ -95,7 +87,7 @@ class Setting:
             for cell in self.cells
             if cell.result and metric.zero_if_diverged and metric.key in cell.result.baseline
         }
-        return Stat(values, *mean_and_std(values.values()), len(values)) if values else None
+        return Stat.of(values) if values else None
 
     def shared_options(self) -> Values:
         """The options that all its attacked runs have in common."""
@@ -121,7 +113,7 @@ def arrange(sweep: Sweep) -> list[Setting]:
         attack = NO_ATTACK if _is_clean(cell) else attacks[cell.id]
         place = attack, defenses[cell.id]
         groups.setdefault(place, Group(*place, [])).cells.append(cell)
-    _entitle(list(settings.values()), sweep.axes)
+    _give_titles(list(settings.values()), sweep.axes)
     for setting in settings.values():
         _add_true_shares(setting)
         setting.defenses = _ordered(defense for _, defense in setting.groups)
@@ -171,7 +163,7 @@ def _labels(
         uses[config["task"], config[side]].append(config)
     shown = {}
     for (task, method), configs in uses.items():
-        defaults = {name: item.default for name, item in CONFIGS[task].model_fields.items()}
+        defaults = default_options(task)
         apart = {name for name in axes if configs[0].get(name) != defaults.get(name)}
         shown[task, method] = {"malicious", *apart, *_varying(configs, options)}
 
@@ -242,7 +234,7 @@ def _add_true_shares(setting: Setting) -> None:
             setting.groups.setdefault((group.attack, told), Group(group.attack, told, group.cells))
 
 
-def _entitle(settings: list[Setting], axes: list[str]) -> None:
+def _give_titles(settings: list[Setting], axes: list[str]) -> None:
     """Name each setting by few options: one that a preset implies adds nothing."""
     for task in {setting.options["task"] for setting in settings}:
         peers = [setting for setting in settings if setting.options["task"] == task]

@@ -1,8 +1,10 @@
 """What a report calls each method, model and data set: its display name, and never a path."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import PurePath
 from typing import Any
 
@@ -11,6 +13,8 @@ from fedsiege.experiments.sweeps.cells import Sweep
 from fedsiege.experiments.sweeps.names import NAMED, plain_path
 
 _OPTIONS = (*NAMED, "trigger")
+_Alike = dict[str, list[str]]
+"""Each name, and the texts that would be shown as it."""
 
 
 class Names:
@@ -38,9 +42,12 @@ class Names:
                 # A method may keep one name with other parameters on other data or models.
                 rivals[option, *(place if option in ("attack", "defense") else ())][text] = None
         self._shown = {key: self._name(*key, self._spelt_out) for key in self._spelt_out}
-        for spell_out in True, False:
+        for tell_apart in self._by_parameters, self._by_number:
             for (option, *_), texts in rivals.items():
-                self._tell_apart(option, list(texts), spell_out)
+                alike = defaultdict(list)
+                for text in texts:
+                    alike[self._shown[option, text]].append(text)
+                self._shown |= {(option, text): name for text, name in tell_apart(option, alike)}
 
     def of(self, option: str, value: Any) -> Any:
         """The value of any option, as it is shown."""
@@ -63,21 +70,14 @@ class Names:
     def _is_file(self, path: str) -> bool:
         return any(plain_path(path).lstrip("./~") in file for file in self._files)
 
-    def _tell_apart(self, option: str, texts: list[str], spell_out: bool) -> None:
-        """By their parameters, or else by a number."""
-        alike = defaultdict(list)
-        for text in texts:
-            alike[self._shown[option, text]].append(text)
-        taken = set(alike)
+    def _by_parameters(self, option: str, alike: _Alike) -> Iterator[tuple[str, str]]:
+        for text in (text for same in alike.values() if len(same) > 1 for text in same):
+            yield text, self._name(option, text, self._spelt_out, spell_out=True)
+
+    def _by_number(self, _: str, alike: _Alike) -> Iterator[tuple[str, str]]:
         for name, same in alike.items():
-            for text in same if spell_out and len(same) > 1 else ():
-                self._shown[option, text] = self._name(
-                    option, text, self._spelt_out, spell_out=True
-                )
-            for text in () if spell_out else same[1:]:
-                free = next(n for n in range(2, len(texts) + 2) if f"{name} #{n}" not in taken)
-                taken.add(shown := f"{name} #{free}")
-                self._shown[option, text] = shown
+            free = (shown for n in count(2) if (shown := f"{name} #{n}") not in alike)
+            yield from zip(same[1:], free, strict=False)
 
     def _name(
         self,

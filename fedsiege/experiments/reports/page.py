@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedsiege import __version__
 from fedsiege.core.errors import InputError, unknown_name
+from fedsiege.core.paths import user_path
 from fedsiege.core.settings import hyphenated
 from fedsiege.experiments.reports.audits import audit_sections
 from fedsiege.experiments.reports.charts import Chart, HeatMap
@@ -58,8 +59,8 @@ def report(
     """
     if out == "":
         raise InputError("--out is empty; name a folder")
-    folder = Path(folder).expanduser()
-    target = folder / "report" if out is None else Path(out).expanduser()
+    folder = user_path(folder)
+    target = folder / "report" if out is None else user_path(out)
     only_audits = any(folder.glob("audit-*.json")) and not any(folder.glob("sweeps/[!.]*.json"))
     sweeps = [] if only_audits else read_sweeps(folder)
     chosen = _chosen_metrics([metric] if isinstance(metric, str) else metric, sweeps)

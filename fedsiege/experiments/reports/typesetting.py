@@ -5,6 +5,7 @@ from itertools import accumulate
 from fedsiege.experiments.reports.entries import Entry, Table
 from fedsiege.experiments.reports.escaping import (
     latex_float,
+    latex_row,
     latex_tabular,
     latex_text,
     markdown_rows,
@@ -31,13 +32,13 @@ def table_as_markdown(table: Table) -> str:
 
 def table_as_latex(table: Table, label: str) -> str:
     """A table that is too wide for one of two columns spans both."""
-    lines = [*_upper_header(table), _line(list(map(latex_text, table.header))), r"\midrule"]
+    lines = [*_upper_header(table), latex_row(list(map(latex_text, table.header))), r"\midrule"]
     for number, row in enumerate(table.rows):
         if len(row) > 1:
-            lines.append(_line(list(map(_cell, row))))
+            lines.append(latex_row(list(map(_cell, row))))
             continue
         heading = rf"\multicolumn{{{len(table.header)}}}{{l}}{{\emph{{{latex_text(row[0].text)}}}}}"
-        lines += [*([r"\midrule"] if number else []), _line([heading])]
+        lines += [*([r"\midrule"] if number else []), latex_row([heading])]
     kind = "table*" if _letters(table) > _COLUMN_LETTERS else "table"
     return latex_float(kind, latex_tabular(lines, _numeric(table)), table.caption, f"tab:{label}")
 
@@ -50,10 +51,6 @@ def figure_as_latex(name: str, caption: str, *, wide: bool) -> str:
 
 def _numeric(table: Table) -> list[bool]:
     return [place >= table.text_columns for place in range(len(table.header))]
-
-
-def _line(cells: list[str]) -> str:
-    return " & ".join(cells) + r" \\"
 
 
 def _cell(entry: Entry) -> str:
@@ -77,7 +74,7 @@ def _upper_header(table: Table) -> list[str]:
         if text
     ]
     cells = [rf"\multicolumn{{{count}}}{{c}}{{{latex_text(text)}}}" for text, count in table.spans]
-    return [_line(cells), "".join(rules)]
+    return [latex_row(cells), "".join(rules)]
 
 
 def _letters(table: Table) -> float:

@@ -4,6 +4,8 @@ import csv
 import io
 import random
 import re
+import shutil
+import subprocess
 from html import unescape
 
 import matplotlib
@@ -57,6 +59,19 @@ def test_markdown_keeps_a_row_on_one_line_and_small_numbers_visible():
 def test_latex_runs_no_command_and_makes_no_dash():
     assert latex_text(r"\input{x}") == r"\textbackslash{}input\{x\}"
     assert latex_text("a---b") == "a-{}-{}-b"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_pdflatex_prints_the_letters_that_it_has_and_fails_on_none(tmp_path):
+    name = "Łukasz’s “Erdős—Dvořák” rule"  # noqa: RUF001
+    assert latex_text(name) == name and "(U+0105)" in latex_text("ą")
+    letters = [*map(chr, [*range(0x500), *range(0x2000, 0x2200)])]
+    body = "\n\n".join(map(latex_text, letters))
+    source = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "all.tex").write_text(source, "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "all.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stdout[-1500:]
 
 
 def test_figures_show_names_as_they_are_and_change_no_setting(tmp_path):
