@@ -10,12 +10,13 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from fedsiege.core.errors import FedsiegeError, UnsupportedError, unknown_name
+from fedsiege.core.errors import FedsiegeError, UnsupportedError
 from fedsiege.core.methods import Need, State
 from fedsiege.core.options import TrackName
 from fedsiege.protocol.attack import Attack
 from fedsiege.protocol.catalogues import ATTACKS
 from fedsiege.testing.made_up import ATTACKERS, MadeUpRound, play_parts
+from fedsiege.testing.selection import without
 from fedsiege.updates.parts import Parts
 
 _ROUNDS = (1, 2, 3)
@@ -47,16 +48,15 @@ def check_attack(attack: object, *, skip: Collection[str] = ()) -> None:
     `attack` is whatever `fedsiege.run` takes. `skip` names checks that it fails by design, such
     as "finite"; `CHECKS` has the names. A breach of the threat model fails under any check.
     """
-    for name in set(skip) - set(CHECKS):
-        raise unknown_name("check", name, CHECKS)
+    checks = without(skip, CHECKS)
     method = ATTACKS.build(attack)
     label, models = ATTACKS.describe(method), [model for model in _MODELS if model.suits(method)]
     if not models:
         raise UnsupportedError(f"{label} refuses both tracks")
     failures: dict[tuple[str, str], str] = {}
-    for (name, check), model in product(CHECKS.items(), models):
+    for (name, check), model in product(checks.items(), models):
         try:
-            problem = None if name in skip else next(check(method, model), None)
+            problem = next(check(method, model), None)
         except FedsiegeError as error:
             problem = str(error)
         if problem:

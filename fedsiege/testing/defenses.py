@@ -1,29 +1,36 @@
 """What every defense must do, as checks that run on any defense, with any test runner."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, product
-from math import ceil
-from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy import ndarray
-from torch import Tensor
 
-from fedsiege.core.errors import InputError, UnsupportedError, unknown_name
+from fedsiege.core.errors import InputError, UnsupportedError
 from fedsiege.core.options import Scope, TrackName
 from fedsiege.protocol.catalogues import DEFENSES
-from fedsiege.protocol.defense import Aggregate, Transform
+from fedsiege.protocol.defense import Transform
 from fedsiege.protocol.server import Server
+from fedsiege.testing.selection import without
+from fedsiege.testing.subject import (
+    ASSUMED,
+    CLIENTS,
+    ITEMS,
+    LENGTH,
+    ROUNDS,
+    TOLERANCE,
+    Round,
+    Subject,
+    TinyClassifier,
+    ask,
+    largest_gap,
+    model_and_reference,
+)
 from fedsiege.updates.rows import Updates
 
-CLIENTS, ASSUMED, ITEMS, WIDTH = 23, 3, 4, 12
-_ROUNDS = 2
-_TOLERANCE = 1e-3
 _HOSTILE = np.nan, np.inf, 1e38, 1e20, 1e-40, 0.0
-_LENGTH = 0.8
 _PLACES: tuple[tuple[TrackName, Scope], ...] = (
     ("image", "item"),
     ("rec", "item"),
@@ -40,24 +47,23 @@ def check_defense(defense: object, *, skip: Collection[str] = (), share: float =
     """
     if not ASSUMED / CLIENTS < share <= 0.5:
         raise InputError(f"share must be above {ASSUMED}/{CLIENTS} and at most 0.5, and is {share}")
-    for name in set(skip) - set(CHECKS):
-        raise unknown_name("check", name, CHECKS)
+    checks = without(skip, CHECKS)
     stages = DEFENSES.build_chain(defense)
     whole = (*stages, "median") if isinstance(stages[-1], Transform) else tuple(stages)
     subjects, refusals, failures = [], [], []
     for track, scope in _PLACES:
         try:
             server = Server.build(whole, track, scope)
-            server.network = _Classifier() if track == "image" else None
+            server.network = TinyClassifier() if track == "image" else None
             subjects.append(Subject(server, track, share))
         except UnsupportedError as refusal:
             refusals.append(refusal)
     if not subjects:
         raise refusals[0]
     refused: set[str] = set()
-    for (name, check), subject in product(CHECKS.items(), subjects):
+    for (name, check), subject in product(checks.items(), subjects):
         try:
-            problem = None if name in skip else next(check(subject), None)
+            problem = next(check(subject), None)
         except InputError as error:
             # A refused answer would fail every check in the same way.
             problem = None if subject.place in refused else str(error)
@@ -67,105 +73,6 @@ def check_defense(defense: object, *, skip: Collection[str] = (), share: float =
     if failures:
         name = subjects[0].server.describe()
         raise AssertionError("\n".join([f"{name} breaks the contract of a defense:", *failures]))
-
-
-class _Classifier:
-    """The network of the dense rounds: one linear layer, with `WIDTH` weights in all."""
-
-    tensors: ClassVar = {"weight": (3, 3), "bias": (3,)}
-    image_shape = (1, 1, 3)
-
-    def logits(self, weights: Tensor, images: Tensor) -> Tensor:
-        return images.flatten(1) @ weights[:9].view(3, 3).T + weights[9:]
-
-
-@dataclass(frozen=True)
-class Round:
-    """Who sends what, in a form that is easy to change."""
-
-    rows: ndarray
-    """Clients x groups x width."""
-    sent: ndarray
-    """Clients x groups."""
-    centres: ndarray
-    """Groups x width: what honest rows lie around, and the trusted reference."""
-    assumed: int = ASSUMED
-
-    @classmethod
-    def draw(cls, groups: int, seed: int = 0) -> "Round":
-        rng = np.random.default_rng([groups, seed])
-        # As in matrix factorisation, an upload is one direction, pushed or pulled for each item.
-        direction = rng.normal(size=WIDTH)
-        direction *= _LENGTH / np.linalg.norm(direction)
-        centres = np.outer((-1) ** np.arange(groups), direction)
-        rows = centres + 0.04 * rng.normal(size=(CLIENTS, groups, WIDTH))
-        sent = np.ones((CLIENTS, groups), bool)
-        if groups > 1:
-            # Each of a few clients leaves out one item.
-            sent[np.arange(5, 11), np.arange(6) % (groups - 1)] = False
-        return cls(rows.astype(np.float32), sent, centres.astype(np.float32))
-
-    def updates(self) -> Updates:
-        clients, groups = np.nonzero(self.sent)
-        rows = torch.from_numpy(self.rows[clients, groups])
-        return Updates.sparse(rows, clients, groups, (len(self.sent), len(self.centres)))
-
-    def with_rows(self, clients: slice, value: float | ndarray) -> "Round":
-        rows = self.rows.copy()
-        rows[clients] = value
-        return replace(self, rows=rows)
-
-    def about_zero(self) -> "Round":
-        """Rows of about the same length that share no direction, as late in training."""
-        return replace(self, rows=6 * (self.rows - self.centres), centres=0 * self.centres)
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A defense on one track, at one scope."""
-
-    server: Server
-    track: TrackName
-    share: float = 0.5
-
-    @property
-    def place(self) -> str:
-        return "dense" if self.track == "image" else f"per {self.server.scope}"
-
-    def draw(self, seed: int = 0) -> Round:
-        return Round.draw(1 if self.track == "image" else ITEMS, seed)
-
-    def most_tolerated(self) -> int:
-        """The most attackers, short of `share`, that the whole chain may be told of."""
-        for assumed in range(ceil(self.share * CLIENTS) - 1, ASSUMED, -1):
-            with suppress(InputError):
-                self.server.check(CLIENTS, assumed, _ROUNDS)
-                return assumed
-        return ASSUMED
-
-    def play(self, round: Round, updates: Updates | None = None, seed: int = 0) -> list[Aggregate]:
-        """The answers of a new server that is sent this round a few times."""
-        server = replace(self.server, seed=seed)
-        answers = []
-        for number in range(1, _ROUNDS + 1):
-            given = round.updates() if updates is None else _copy(updates)
-            answers.append(_ask(server, round, given, number, *_knowledge(round)))
-        return answers
-
-    def steps(self, round: Round, updates: Updates | None = None, seed: int = 0) -> ndarray:
-        return np.stack([answer.step.numpy() for answer in self.play(round, updates, seed)])
-
-    def scores(self, round: Round, seed: int = 0) -> ndarray | None:
-        return self.play(round, seed=seed)[-1].scores
-
-    def differs(self, round: Round, other: ndarray) -> float:
-        """How far `other` is from the round's first steps; 0 if rounding or chance explains it."""
-        steps = self.steps(round)[: len(other)]
-        gap = _gap(steps, other)
-        if gap <= _TOLERANCE:
-            return 0
-        reruns = (self.steps(round, seed=seed)[: len(other)] for seed in range(1, 5))
-        return 0 if gap <= 2 * max(_gap(steps, rerun) for rerun in reruns) < np.inf else gap
 
 
 def _answer(subject: Subject) -> Iterator[str]:
@@ -196,9 +103,9 @@ def _scores(subject: Subject) -> Iterator[str]:
     def gap(a: ndarray, b: ndarray | None) -> float:
         """Against the largest score. NaN and infinity equal themselves."""
         b = a if b is None else b
-        return _gap(*np.where(np.isclose(a, b, 0, 0, equal_nan=True), 0, [a, b])) / unit
+        return largest_gap(*np.where(np.isclose(a, b, 0, 0, equal_nan=True), 0, [a, b])) / unit
 
-    if (found := gap(scores[order], moved)) > _TOLERANCE:
+    if (found := gap(scores[order], moved)) > TOLERANCE:
         chance = max(gap(scores, subject.scores(round, seed)) for seed in range(1, 5))
         if found > 2 * chance:
             yield f"renumbering the clients changed a score by {found:.3g} of the largest"
@@ -207,14 +114,14 @@ def _scores(subject: Subject) -> Iterator[str]:
 def _repeatable(subject: Subject) -> Iterator[str]:
     """One seed gives one result."""
     round = subject.draw()
-    if gap := _gap(subject.steps(round), subject.steps(round)):
+    if gap := largest_gap(subject.steps(round), subject.steps(round)):
         yield f"two runs differ by {gap:.3g}; draw from context.rng and remember in context.state"
 
 
 def _unchanged(subject: Subject) -> Iterator[str]:
     """The updates, the model and the reference are left as they were."""
     round = subject.draw()
-    updates, (model, reference) = round.updates(), _knowledge(round)
+    updates, (model, reference) = round.updates(), model_and_reference(round)
     given = {
         "the rows": updates.values.numpy(),
         "the rows' order": updates.source,
@@ -224,9 +131,9 @@ def _unchanged(subject: Subject) -> Iterator[str]:
     }
     before = {name: array.copy() for name, array in given.items()}
     server = replace(subject.server)
-    for number in range(1, _ROUNDS + 1):
-        _ask(server, round, updates, number, model, reference)
-    yield from (f"it changed {name}" for name in given if _gap(given[name], before[name]))
+    for number in range(1, ROUNDS + 1):
+        ask(server, round, updates, number, model, reference)
+    yield from (f"it changed {name}" for name in given if largest_gap(given[name], before[name]))
 
 
 def _one_group(subject: Subject) -> Iterator[str]:
@@ -235,7 +142,7 @@ def _one_group(subject: Subject) -> Iterator[str]:
     rows = torch.from_numpy(round.rows[:, 0])
     sparse = Updates.sparse(rows[order], order, np.zeros(CLIENTS, int), (CLIENTS, 1))
     dense = subject.steps(round, Updates.dense(rows))
-    if (gap := _gap(dense, subject.steps(round, sparse))) > _TOLERANCE:
+    if (gap := largest_gap(dense, subject.steps(round, sparse))) > TOLERANCE:
         yield f"they differ by {gap:.3g}; read rows with updates.rows(group), not updates.values"
 
 
@@ -306,8 +213,8 @@ def _outliers(subject: Subject) -> Iterator[str]:
         for name, round in rounds(subject):
             steps = subject.steps(round).astype(np.float64)
             gap = np.linalg.norm(steps - round.centres, axis=2).max()
-            if not gap <= lengths * _LENGTH:
-                yield f"{name} put the step {gap:.3g} from honest rows of length {_LENGTH}"
+            if not gap <= lengths * LENGTH:
+                yield f"{name} put the step {gap:.3g} from honest rows of length {LENGTH}"
 
 
 CHECKS: dict[str, Callable[[Subject], Iterator[str]]] = {
@@ -353,25 +260,3 @@ def _harder_rounds(subject: Subject) -> Iterator[tuple[str, Round]]:
         round = replace(round, sent=sent, assumed=f)
         name = f"{mix} in {f} of {CLIENTS} rows" + ", with honest rows about zero," * about_zero
         yield name, round.with_rows(slice(f), mixes[mix](round.rows[:f]))
-
-
-def _ask(
-    server: Server, round: Round, updates: Updates, number: int, model: Tensor, reference: Tensor
-) -> Aggregate:
-    trusted = reference if server.defense.needs_reference else None
-    with np.errstate(all="ignore"):
-        return server.aggregate(updates, round.assumed, number, model, trusted)
-
-
-def _knowledge(round: Round) -> tuple[Tensor, Tensor]:
-    """A model and a reference."""
-    return torch.from_numpy(round.centres[:, ::-1].copy()), torch.from_numpy(round.centres.copy())
-
-
-def _copy(updates: Updates) -> Updates:
-    return replace(updates, values=updates.values.clone())
-
-
-def _gap(a: ndarray, b: ndarray) -> float:
-    """The greatest difference, where a NaN differs from everything."""
-    return float(np.nan_to_num(np.abs(a.astype(np.float64) - b), nan=np.inf, posinf=np.inf).max())
