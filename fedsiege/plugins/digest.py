@@ -6,7 +6,7 @@ reach, since its file may have changed since it was imported, and a notebook has
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
@@ -20,13 +20,12 @@ from fedsiege.plugins.bundle import Bundle
 from fedsiege.plugins.bytecode import globals_in, imports_in, names_in
 from fedsiege.plugins.edits import require_unedited
 from fedsiege.plugins.files import file_exists, read_bundle
-from fedsiege.plugins.importer import Instance, bundle_of
-from fedsiege.plugins.isolation import adopt, current, instances, load
+from fedsiege.plugins.holders import PLAIN_TYPES, captured_by
+from fedsiege.plugins.importer import bundle_of
+from fedsiege.plugins.isolation import adopt, load
 from fedsiege.plugins.ownership import is_users
 from fedsiege.plugins.parameters import IMPORTABLE, imported, is_dotted
 from fedsiege.plugins.references import GROUPS, Named, Reference, installed, split_chain
-
-_PLAIN = type(None), bool, int, float, complex, str, bytes
 
 
 def source_digest(thing: Any) -> str:
@@ -44,35 +43,6 @@ def bundles_in(thing: Any) -> list[Bundle]:
     survey = Survey()
     list(survey.parts(thing))
     return list(survey.files.values())
-
-
-def watch_state(things: list[Any]) -> Callable[[], bool]:
-    """A test of whether these objects, and this run's files, still hold what they hold now."""
-
-    def of_module(module: ModuleType) -> str:
-        return Survey()._of(module)
-
-    things = [*things, *current().watched]
-    live, known = source_digest(things), dict[str, str]()
-    for instance in instances():
-        known |= {name: of_module(module) for name, module in _files_of(instance)}
-
-    def unchanged() -> bool:
-        for instance in instances():
-            for name, module in _files_of(instance):
-                if name not in known:
-                    # Imported during the run, so compare it with an import that has not run.
-                    known[name] = of_module(Instance(instance.bundle).load(name))
-                    instance.register()
-                if of_module(module) != known[name]:
-                    return False
-        return source_digest(things) == live
-
-    return unchanged
-
-
-def _files_of(instance: Instance) -> list[tuple[str, ModuleType]]:
-    return [item for item in instance.modules.items() if getattr(item[1], "__file__", None)]
 
 
 def module_digest(name: str, members: list[str]) -> str:
@@ -105,8 +75,8 @@ class Survey:
             for key, value in thing:
                 yield from self.parts(value)
                 yield from self._importable(key, value)
-        elif not isinstance(thing, _PLAIN) and not _is_built_in(thing):
-            yield self._of(adopt(thing))
+        elif not isinstance(thing, PLAIN_TYPES) and not _is_built_in(thing):
+            yield self.of(adopt(thing))
 
     def _named(self, reference: Reference) -> Iterator[str]:
         if reference.path:
@@ -115,7 +85,7 @@ class Survey:
         else:
             for points in map(installed, GROUPS):
                 if reference.name in points:
-                    yield self._of(adopt(points[reference.name].load()))
+                    yield self.of(adopt(points[reference.name].load()))
         for parameter in reference.parameters.split(","):
             key, _, text = parameter.partition("=")
             value = Reference.read(text)
@@ -130,7 +100,7 @@ class Survey:
             path, name, _ = Reference.read(value)
             if not path and is_dotted(name):
                 module, _, member = name.rpartition(".")
-                yield _hash(self._of(adopt(imported(name))), *self._imported([module], [member]))
+                yield _hash(self.of(adopt(imported(name))), *self._imported([module], [member]))
 
     def _bundle(self, bundle: Bundle) -> str:
         if bundle.package not in self._bundles:
@@ -141,8 +111,9 @@ class Survey:
             self._bundles[bundle.package] = _hash(bundle.digest, *outside)
         return self._bundles[bundle.package]
 
-    def _of(self, value: Any) -> str:
-        if type(value) in _PLAIN:
+    def of(self, value: Any) -> str:
+        """The digest of any value, and of all that it reaches."""
+        if type(value) in PLAIN_TYPES:
             return _hash(type(value).__name__, value if type(value) is bytes else repr(value))
         if id(value) not in self._seen:
             # The value is kept so that its id is not reused. A cycle meets the placeholder.
@@ -153,34 +124,34 @@ class Survey:
     def _contents(self, value: Any) -> list[Any]:
         kind = type(value)
         if kind in (tuple, list):
-            return [kind.__name__, *map(self._of, value)]
+            return [kind.__name__, *map(self.of, value)]
         if kind in (dict, MappingProxyType):
-            return ["dict", *map(self._of, value.items())]
+            return ["dict", *map(self.of, value.items())]
         if isinstance(value, set | frozenset):
-            return ["set", *sorted(map(self._of, value))]
+            return ["set", *sorted(map(self.of, value))]
         if isinstance(value, CodeType):
             shape = value.co_argcount, value.co_kwonlyargcount, value.co_varnames, value.co_names
-            return [value.co_code, value.co_exceptiontable, shape, self._of(value.co_consts)]
+            return [value.co_code, value.co_exceptiontable, shape, self.of(value.co_consts)]
         if isinstance(value, ModuleType):
             return [self._module(value, sorted(vars(value)))]
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
-        return [self._of(kind), self._of(_state(value))]
+        return [self.of(kind), self.of(_state(value))]
 
     def _function(self, function: FunctionType) -> list[Any]:
         code, scope = function.__code__, function.__globals__
         names, home = names_in(code), scope.get("__name__", "__main__")
         # A library's decorator holds the user's function in a cell.
-        captured = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
+        captured = captured_by(function)
         if not self._note(home):
-            return [_library_name(home, code.co_qualname), self._of(captured)]
+            return [_library_name(home, code.co_qualname), self.of(captured)]
         captured += [scope[name] for name in globals_in(code) if name in scope]
         imports = imports_in(code, scope.get("__package__") or "")
         bundle = bundle_of(home)
         return [
-            self._of((code, function.__defaults__, function.__kwdefaults__, vars(function))),
+            self.of((code, function.__defaults__, function.__kwdefaults__, vars(function))),
             *(self._member(value, names) for value in captured),
             *([self._bundle(bundle)] if bundle else self._imported(imports, names)),
         ]
@@ -198,12 +169,12 @@ class Survey:
             members["<fields>"] = {name: (f.default, f.default_factory) for name, f in fields}
             private = kind.__private_attributes__.items()
             members["<private>"] = {name: (f.default, f.default_factory) for name, f in private}
-        return [kind.__name__, self._of(kind.__bases__), self._of(members)]
+        return [kind.__name__, self.of(kind.__bases__), self.of(members)]
 
     def _member(self, value: Any, names: list[str], above: tuple[str, ...] = ()) -> str:
         if isinstance(value, ModuleType):
             return self._module(value, names, above)
-        return self._of(value)
+        return self.of(value)
 
     def _module(self, module: ModuleType, names: list[str], above: tuple[str, ...] = ()) -> str:
         """Only the members that the code can name, as the rest may be anything."""
@@ -267,14 +238,6 @@ def _is_built_in(thing: Any) -> bool:
 def _library_name(module: str, name: str) -> str:
     top = sys.modules.get(module.partition(".")[0])
     return f"{module}:{name} {getattr(top, '__dict__', {}).get('__version__', '')}"
-
-
-def _is_filled(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
 
 
 def _hash(*parts: Any) -> str:

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from fedsiege.core.errors import InputError, unknown_name
+from fedsiege.core.paths import user_path
 from fedsiege.plugins.bundle import Bundle
 from fedsiege.plugins.isolation import Footprint, isolated, load
 from fedsiege.plugins.references import Reference
@@ -101,7 +102,7 @@ def file_exists(written: str) -> bool:
 
 
 def _locate(written: str) -> Path:
-    reading, path = _reading.get(), Path(os.path.expanduser(written))  # noqa: PTH111
+    reading, path = _reading.get(), user_path(written)
     if reading and (_is_file(reading.folder / path) or not _is_file(path)):
         return reading.folder / path
     return path

@@ -6,9 +6,11 @@ import sys
 from collections import deque
 from contextlib import suppress
 from operator import is_
-from types import CellType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+PLAIN_TYPES = type(None), bool, int, float, complex, str, bytes
+"""Values of these types hold nothing, and never change."""
 Slots = dict[Any, Any]
 NOTHING = object()
 """What an empty slot holds."""
@@ -45,6 +47,11 @@ def slots_of(holder: Any) -> Slots:
         case "python generator":
             return {_WHOLE: holder.getstate()}
     return {_WHOLE: list(holder)}
+
+
+def captured_by(function: FunctionType) -> list[Any]:
+    """What the cells of its closure hold."""
+    return [value for cell in function.__closure__ or () for value in slots_of(cell).values()]
 
 
 def put(holder: Any, key: Any, value: Any) -> None:

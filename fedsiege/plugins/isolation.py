@@ -63,10 +63,6 @@ def current() -> Footprint:
     return _current.get() or Footprint()
 
 
-def instances() -> list[Instance]:
-    return list(current().instances.values())
-
-
 def instance_of(bundle: Bundle) -> Instance:
     return current().instances.setdefault(bundle.package, Instance(bundle))
 

@@ -14,11 +14,19 @@ from typing import Any, NamedTuple
 
 from fedsiege.plugins.bundle import PREFIX
 from fedsiege.plugins.bytecode import imports_in, names_in
-from fedsiege.plugins.holders import NOTHING, Slots, is_holder, put, same, slots_of
+from fedsiege.plugins.holders import (
+    NOTHING,
+    PLAIN_TYPES,
+    Slots,
+    captured_by,
+    is_holder,
+    put,
+    same,
+    slots_of,
+)
 from fedsiege.plugins.ownership import is_users
 
 _CACHED: Any = type(cache(abs))
-_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 class _Change(NamedTuple):
@@ -43,7 +51,7 @@ class Leftovers:
         waiting, known = list(self._through(thing, list(names))), len(self._holders)
         while waiting:
             value = waiting.pop()
-            if type(value) not in _PLAIN and id(value) not in self._seen:
+            if type(value) not in PLAIN_TYPES and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 waiting += self._reached_from(value)
         return len(self._holders) > known
@@ -110,11 +118,9 @@ class Leftovers:
         return ()
 
     def _of_function(self, function: FunctionType) -> Iterator[Any]:
-        cells = function.__closure__ or ()
         if not _is_users(function.__globals__.get("__name__", "__main__")):
             # A library's decorator holds the user's function in a cell.
-            held = (value for cell in cells for value in slots_of(cell).values())
-            yield from (value for value in held if isinstance(value, FunctionType))
+            yield from (value for value in captured_by(function) if isinstance(value, FunctionType))
             return
         code, scope = function.__code__, function.__globals__
         names, held_globals = names_in(code), self._hold(scope)
@@ -122,7 +128,8 @@ class Leftovers:
         used = [scope[name] for name in names if name in held_globals or _is_module(scope, name)]
         for value in (*used, *imported):
             yield from self._through(value, names)
-        yield from (*cells, function.__defaults__, function.__kwdefaults__, vars(function))
+        yield from function.__closure__ or ()
+        yield from (function.__defaults__, function.__kwdefaults__, vars(function))
 
     def _through(self, value: Any, names: list[str], above: tuple[str, ...] = ()) -> Iterator[Any]:
         """The value or, for a module of the user's, those of its members that the code names."""

@@ -1,7 +1,6 @@
 """Tell the user's own code from libraries."""
 
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -33,8 +32,10 @@ def is_installed(place: str) -> bool:
 @cache
 def _installed_in(folder: Path) -> set[str]:
     """What `pip install --target` put in a folder, which may hold the user's files too."""
-    records = (path.read_text("utf-8") for path in folder.glob("*.dist-info/RECORD"))
-    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
+    from importlib.metadata import Distribution
+
+    found = map(Distribution.at, folder.glob("*.dist-info"))
+    return {file.parts[0] for distribution in found for file in distribution.files or ()}
 
 
 @cache

@@ -15,7 +15,7 @@ from torch import Tensor
 from fedsiege.core.errors import FedsiegeError
 from fedsiege.experiments.simulation import Simulation
 from fedsiege.plugins import source_digest
-from fedsiege.plugins.digest import watch_state
+from fedsiege.plugins.hidden_state import watch_state
 from fedsiege.plugins.isolation import current
 from fedsiege.plugins.reads import first_changed
 
