@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from fedsiege.cli.facts import shown
 from fedsiege.cli.options import json_option, settings_options
 from fedsiege.datasets.options import ReadOptions
 from fedsiege.image_fl.options import ImageOptions
@@ -39,14 +40,3 @@ def _listing(facts: dict[str, Any]) -> list[str]:
 
 def _description(facts: dict[str, Any]) -> list[str]:
     return [f"{key.replace('_', ' '):<20}{shown(value)}" for key, value in facts.items()]
-
-
-def shown(value: Any) -> str:
-    """A fact as one line of text, with no control character from a user's file."""
-    if isinstance(value, dict):
-        return "; ".join(f"{key}: {shown(part)}" for key, part in value.items()) or "none"
-    if isinstance(value, list):
-        return ", ".join(map(repr, value))
-    if isinstance(value, int):
-        return f"{value:,}"
-    return value if value.isprintable() else repr(value)

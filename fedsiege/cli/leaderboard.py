@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
+from fedsiege.core.paths import user_path
 from fedsiege.experiments.searches.boards import BOARDS, QUICK_BOARDS
 from fedsiege.experiments.sweeps.options import SweepOptions
-from fedsiege.experiments.sweeps.startup import import_for_good
+from fedsiege.experiments.sweeps.startup import import_without_gc
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "setting": {"multiple": True, "metavar": "|".join(BOARDS), "help": "only this. Repeatable."},
@@ -53,12 +54,12 @@ def reproduce_leaderboard(
     **running: Any,
 ) -> None:
     options = SweepOptions(progress=True, **running)
-    path = Path(results or Path(out, "leaderboard.json")).expanduser()
+    path = user_path(results or Path(out, "leaderboard.json"))
     if path.suffix != ".json":
         raise click.UsageError(f"--results names a .json file, not {path.name}")
     if options.quick:
         defense, trials = defense or _QUICK_DEFENSES, trials or _QUICK_TRIALS
-    module = import_for_good("fedsiege.experiments.searches.leaderboard")
+    module = import_without_gc("fedsiege.experiments.searches.leaderboard")
     board = module.Leaderboard(QUICK_BOARDS if options.quick else BOARDS, path, trials, seeds)
     waiting = [] if page_only else board.waiting(setting, defense, only_missing=only_missing)
     if options.dry_run:

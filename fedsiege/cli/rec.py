@@ -2,4 +2,4 @@
 
 from fedsiege.cli.training import training_command
 
-command = training_command("rec", "Train a federated MF-BPR recommender, under attack or not.")
+command = training_command("rec", "Train a federated recommender, under attack or not.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fedsiege.cli.data import shown
+from fedsiege.cli.facts import shown
 from fedsiege.cli.options import json_option, settings_options
 from fedsiege.core.errors import InputError
 from fedsiege.core.settings import hyphenated

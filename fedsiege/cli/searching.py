@@ -13,7 +13,7 @@ from fedsiege.cli.sweep import jobs_option, scheduler_option
 from fedsiege.core.settings import Settings
 from fedsiege.experiments.config import CONFIGS
 from fedsiege.experiments.searches.options import CHOSEN_BY_THE_SEARCH
-from fedsiege.experiments.sweeps.startup import import_for_good
+from fedsiege.experiments.sweeps.startup import import_without_gc
 
 if TYPE_CHECKING:
     from fedsiege.experiments.searches.findings import Figure
@@ -26,7 +26,7 @@ def search_command(
 ) -> click.Group:
     def on_track(task: str) -> click.Command:
         def command(out: str, as_json: bool, **options: Any) -> None:
-            search = getattr(import_for_good(f"fedsiege.experiments.searches.{name}"), name)
+            search = getattr(import_without_gc(f"fedsiege.experiments.searches.{name}"), name)
             # Whatever a plug-in prints must not end up in the JSON.
             with redirect_stdout(sys.stderr):
                 findings = search(task, out=out, **options)

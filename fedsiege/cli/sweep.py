@@ -12,7 +12,7 @@ import click
 from fedsiege.cli.options import json_option
 from fedsiege.experiments.sweeps.grid import GridSource, load_grid
 from fedsiege.experiments.sweeps.options import EVERY_SECONDS, SweepOptions
-from fedsiege.experiments.sweeps.startup import import_for_good
+from fedsiege.experiments.sweeps.startup import import_without_gc
 
 if TYPE_CHECKING:
     from fedsiege.experiments.sweeps.run import Outcome
@@ -56,7 +56,7 @@ def execute(
     options = SweepOptions(**given)
     # A mistake in the file is reported before torch is imported.
     load_grid(grid, quick=options.quick, overrides=options.overrides)
-    run_sweep = import_for_good("fedsiege.experiments.sweeps.run").run_sweep
+    run_sweep = import_without_gc("fedsiege.experiments.sweeps.run").run_sweep
     # Whatever a plug-in prints must not end up in the JSON.
     with redirect_stdout(sys.stderr):
         outcome = run_sweep(grid, out, progress=True, **given)

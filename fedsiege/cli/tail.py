@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fedsiege.cli.facts import data_lines
 from fedsiege.cli.options import json_option, settings_options
-from fedsiege.cli.training import data_lines
 from fedsiege.experiments.config import RecConfig
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from fedsiege.cli.data import shown
+from fedsiege.cli.facts import data_lines, shown
 from fedsiege.cli.options import json_option, settings_options
 from fedsiege.experiments.config import CONFIGS
 from fedsiege.experiments.result import Result
 from fedsiege.experiments.run import run
-from fedsiege.experiments.sweeps.startup import import_for_good
+from fedsiege.experiments.sweeps.startup import import_without_gc
 
 _BASELINES = {"rec": "most popular", "image": "majority class"}
 _CLASS_METRIC = re.compile(r"class_(.*)_accuracy", re.DOTALL)
@@ -26,7 +26,7 @@ def training_command(task: str, help: str) -> click.Command:
     @click.option("--out", metavar="DIR", help="Save the config, metrics, a curve and the model.")
     @json_option
     def command(out: str | None, as_json: bool, **options: Any) -> None:
-        import_for_good("fedsiege.experiments.simulation")
+        import_without_gc("fedsiege.experiments.simulation")
         # Whatever a plug-in prints must not end up in the JSON.
         with redirect_stdout(sys.stderr):
             result = run(task, out=out, progress=True, **options)
@@ -62,16 +62,6 @@ def _show(result: Result) -> None:
         click.secho(f"Diverged in round {rounds}: training is no longer finite.", fg="red")
     else:
         click.echo(f"{rounds} rounds, {1000 * result.seconds_per_round:.1f} ms each.")
-
-
-def data_lines(data: dict[str, Any]) -> list[str]:
-    """The counts, and then how the source was read, so that a misreading shows."""
-    facts = {key.replace("_", " "): value for key, value in data.items() if value}
-    name = facts.pop("name")
-    reading = [
-        f"{key.title():<9}{shown(facts.pop(key))}" for key in ("columns", "split") if key in facts
-    ]
-    return [f"{name} ({', '.join(f'{key}: {value}' for key, value in facts.items())})", *reading]
 
 
 def _class_line(metrics: dict[str, float]) -> str:

@@ -8,7 +8,6 @@ from sys import maxsize
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fedsiege.core.errors import InputError
 from fedsiege.experiments.run import progress_bar
 from fedsiege.experiments.sweeps.cells import Cell
 from fedsiege.experiments.sweeps.checkpoints import Checkpoints
@@ -16,7 +15,8 @@ from fedsiege.experiments.sweeps.grid import Grid
 from fedsiege.experiments.sweeps.local import Workers
 from fedsiege.experiments.sweeps.options import SweepOptions
 from fedsiege.experiments.sweeps.plan import Job, Planner
-from fedsiege.experiments.sweeps.run import hire, run_all
+from fedsiege.experiments.sweeps.run import run_all, start_workers
+from fedsiege.experiments.sweeps.store import results_folder
 from fedsiege.plugins import fresh, reading_once
 
 
@@ -35,7 +35,7 @@ class Batches:
 
     def check(self, jobs: list[Job]) -> None:
         """Raise if any of these cannot run on its data. Nothing is trained or written."""
-        self._hired().check(jobs, [])
+        self._warm_workers().check(jobs, [])
 
     def run(self, jobs: list[Job]) -> list[Cell]:
         """Each job's cell, finished or failed."""
@@ -43,7 +43,7 @@ class Batches:
         self._played |= distinct
         with (
             progress_bar("Runs", len(distinct), show=self.options.progress) as advance,
-            closing(run_all(list(distinct.values()), self._hired(), self.folder)) as ending,
+            closing(run_all(list(distinct.values()), self._warm_workers(), self.folder)) as ending,
         ):
             for cell, _ in ending:
                 ended[cell.planned_id] = cell
@@ -57,9 +57,9 @@ class Batches:
             if checkpoints.latest():
                 checkpoints.discard()
 
-    def _hired(self) -> Workers:
+    def _warm_workers(self) -> Workers:
         if self._workers is None:
-            workers = hire(self.folder, maxsize, self.options)
+            workers = start_workers(self.folder, maxsize, self.options)
             self._workers = self._stack.enter_context(closing(workers))
         return self._workers
 
@@ -68,9 +68,7 @@ class Batches:
 def open_batches(out: str | PathLike[str] | None, options: SweepOptions) -> Iterator[Batches]:
     """With no folder, the cells last only as long as the block."""
     with ExitStack() as stack:
-        folder = Path(out or stack.enter_context(TemporaryDirectory())).expanduser().absolute()
-        if folder.is_file():
-            raise InputError(f"{out} is a file; the results need a folder")
+        folder = results_folder(stack.enter_context(TemporaryDirectory()) if out is None else out)
         stack.enter_context(reading_once(Path.cwd()))
         stack.enter_context(fresh())
         yield Batches(folder, options, stack)

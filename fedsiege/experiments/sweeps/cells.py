@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, Literal
 
+from fedsiege.core.settings import hyphenated
 from fedsiege.experiments.result import Result
 
 Status = Literal["ok", "diverged", "failed", "missing"]
@@ -75,7 +76,7 @@ class Cell:
     def label(self, axes: list[str]) -> str:
         """Its place in a grid with these axes."""
         keys = [key for key in axes or ("attack", "defense") if self.config.get(key) is not None]
-        return " ".join(f"{key.replace('_', '-')}={self.config[key]}" for key in keys)
+        return " ".join(f"{hyphenated(key)}={self.config[key]}" for key in keys)
 
 
 @dataclass(frozen=True)

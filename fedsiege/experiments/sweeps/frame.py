@@ -1,7 +1,6 @@
 """A sweep as a tidy table."""
 
 import re
-from ast import literal_eval
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from fedsiege.experiments.sweeps.cells import Cell, Sweep, labelled_apart
 from fedsiege.experiments.sweeps.current import default_options
 from fedsiege.experiments.sweeps.solves import solver_figures
 from fedsiege.experiments.sweeps.store import read_sweeps
+from fedsiege.plugins.parameters import literal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,17 +71,10 @@ def _row(cell: Cell, folder: str) -> dict[str, Any]:
     row |= cell.config
     for option in ("attack", "defense"):
         for name, text in _PARAMETER.findall(cell.identity["config"][option]):
-            row[f"{option}.{name.replace('-', '_')}"] = _typed(text)
+            row[f"{option}.{name.replace('-', '_')}"] = literal(text)
     return row | {
         "error": cell.error,
         "code": cell.identity["code"],
         "cell": cell.id,
         "clean": cell.clean,
     }
-
-
-def _typed(text: str) -> Any:
-    try:
-        return literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text

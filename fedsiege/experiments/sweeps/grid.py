@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsiege.core.errors import InputError, unknown_name
+from fedsiege.core.paths import user_path
 from fedsiege.core.settings import hyphenated
 from fedsiege.datasets.files import reading
 from fedsiege.experiments.config import CONFIGS
@@ -67,7 +68,7 @@ def load_grid(
     """From a TOML file or a dict. `overrides` replace their keys everywhere, after `[quick]`."""
     if not isinstance(source, Mapping | str | os.PathLike):
         raise InputError(f"a grid is a TOML file or a dict, not a {type(source).__name__}")
-    path = None if isinstance(source, Mapping) else Path(source).expanduser().absolute()
+    path = None if isinstance(source, Mapping) else user_path(source).absolute()
     written: Mapping[str, Any] = _read(path) if path else source  # type: ignore[assignment]
     baselines, blocks = written.get("baselines", True), written.get("grid", [{}])
     if not isinstance(baselines, bool):

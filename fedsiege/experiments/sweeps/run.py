@@ -25,7 +25,7 @@ from fedsiege.experiments.sweeps.local import InProcess, Processes, Workers, sha
 from fedsiege.experiments.sweeps.options import SweepOptions
 from fedsiege.experiments.sweeps.plan import Job, plan
 from fedsiege.experiments.sweeps.progress import sweep_progress
-from fedsiege.experiments.sweeps.store import read_cell, write_cell, write_sweep
+from fedsiege.experiments.sweeps.store import read_cell, results_folder, write_cell, write_sweep
 from fedsiege.experiments.sweeps.worker import failed
 from fedsiege.plugins import fresh, reading_once
 
@@ -67,9 +67,7 @@ def run_sweep(source: GridSource, out: str | PathLike[str] | None, **given: Any)
     options = SweepOptions(**given)
     if not out and not options.dry_run:
         raise InputError("give a folder for the results, with --out")
-    if out and Path(out).expanduser().is_file():
-        raise InputError(f"{out} is a file; the results need a folder")
-    folder = Path(out or ".").expanduser().absolute()
+    folder = results_folder(out or ".", writing=not options.dry_run)
     grid = load_grid(source, quick=options.quick, overrides=options.overrides)
     with reading_once(grid.path.parent if grid.path else Path.cwd()), fresh():
         planned = plan(grid)
@@ -79,7 +77,7 @@ def run_sweep(source: GridSource, out: str | PathLike[str] | None, **given: Any)
         where = str(folder), str(Path.cwd())
         found = Sweep(grid.name, started, planned.axes, [], planned.skipped, *where, grid.names)
         found = found.with_cells(cells)
-        workers = hire(folder, 0 if options.dry_run else len(waiting), options)
+        workers = start_workers(folder, 0 if options.dry_run else len(waiting), options)
         with closing(workers):
             workers.check(_one_seed_each(waiting), planned.axes)
             if options.dry_run:
@@ -110,7 +108,7 @@ def _gather(found: Sweep, ending: Iterable[tuple[Cell, bool]], *, show: bool) ->
     return Outcome(ended, ran, len(cells) - ran - failures, failures)
 
 
-def hire(out: Path, cells: int, options: SweepOptions) -> Workers:
+def start_workers(out: Path, cells: int, options: SweepOptions) -> Workers:
     every = options.checkpoint_every
     if cells and options.scheduler:
         from fedsiege.experiments.sweeps.cluster import Cluster

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import ModuleType
 
 
-def import_for_good(name: str) -> ModuleType:
+def import_without_gc(name: str) -> ModuleType:
     """Import without looking for garbage among the new objects, now or at exit: a third faster."""
     gc.disable()
     try:
@@ -25,7 +25,7 @@ def start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)
     threading.Thread(target=_watch, args=(parent,), daemon=True).start()
-    import_for_good("fedsiege.experiments.sweeps.worker")
+    import_without_gc("fedsiege.experiments.sweeps.worker")
 
 
 def _watch(parent: int) -> None:

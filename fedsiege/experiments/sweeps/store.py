@@ -7,10 +7,10 @@ earlier parameters, data and code.
 
 import hashlib
 import json
+import os
 import re
 from dataclasses import fields, replace
 from math import nan
-from os import PathLike
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -18,6 +18,7 @@ from zlib import crc32
 from pydantic_core import from_json, to_json
 
 from fedsiege.core.errors import InputError
+from fedsiege.core.paths import user_path
 from fedsiege.experiments.result import Result
 from fedsiege.experiments.sweeps.atomic import write_atomically
 from fedsiege.experiments.sweeps.cells import Cell, Sweep
@@ -28,9 +29,22 @@ FORMAT = 2
 _LISTED = ("id", "clean", "told_grid_share", "config", "identity", "sources", "places")
 
 
-def read_sweeps(folder: str | PathLike[str], *, replaced: bool = False) -> list[Sweep]:
+def results_folder(out: str | os.PathLike[str], *, writing: bool = True) -> Path:
+    """The whole path of `out`, unless no result could be stored there. Nothing is made yet."""
+    if out == "":
+        raise InputError("--out is empty; name a folder")
+    folder = user_path(out).absolute()
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)), folder)
+    if nearest.is_file():
+        raise InputError(f"cannot write to the folder {out}: {nearest} is a file")
+    if writing and not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write to the folder {out}: no permission to change {nearest}")
+    return folder
+
+
+def read_sweeps(folder: str | os.PathLike[str], *, replaced: bool = False) -> list[Sweep]:
     """The current results, as a sweep per name, newest first. `replaced` gives every run as is."""
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     # macOS leaves ._NAME beside each file on a foreign disk.
     manifests = [_read_manifest(path) for path in sorted(folder.glob("sweeps/[!.]*.json"))]
     if not manifests:

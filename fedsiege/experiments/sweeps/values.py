@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from fedsiege.core.errors import InputError, unknown_name
+from fedsiege.core.paths import user_path
 from fedsiege.core.settings import hyphenated, parse_parameters
 from fedsiege.datasets.catalogue import CATALOGUE
 from fedsiege.datasets.synthetic import Synthetic
@@ -99,7 +99,7 @@ class Values:
             raise InputError("of the data sets, only synthetic takes parameters")
         if name in CATALOGUE or not isinstance(source, str | os.PathLike) or source == "":
             return source
-        path = self._grid.data_folder / Path(source).expanduser()
+        path = self._grid.data_folder / user_path(source)
         if name and not set(name) & set("./\\") and not os.path.lexists(path):
             raise unknown_name("data set", name, CATALOGUE)
         self.written[str(path)] = os.fspath(source)

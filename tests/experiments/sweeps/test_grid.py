@@ -260,6 +260,7 @@ def test_a_dry_run_lists_the_cells_and_writes_nothing():
     [
         ("grid.toml", "--out"),
         ("absent.toml --out out", "No such file"),
+        ("~absent.toml --out ~out", "No such file"),
         (". --out out", "Is a directory"),
         ("grid.toml --out grid.toml", "is a file"),
         ("grid.toml --out grid.toml/out --jobs 0", "cannot write"),

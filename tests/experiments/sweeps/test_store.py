@@ -9,7 +9,9 @@ import pytest
 
 import fedsiege
 from fedsiege.core.errors import InputError
+from fedsiege.experiments.sweeps.batches import open_batches
 from fedsiege.experiments.sweeps.frame import results
+from fedsiege.experiments.sweeps.options import SweepOptions
 from fedsiege.experiments.sweeps.run import sweep
 from fedsiege.experiments.sweeps.store import read_sweeps
 from tests.experiments.sweeps.support import (
@@ -201,3 +203,19 @@ def test_a_hidden_file_is_not_a_sweep():
     counts(TINY)
     Path("out/sweeps/._x.json").write_bytes(b"\0\5\26\7")
     assert len(results("out")) == 1
+
+
+def test_a_name_may_begin_with_a_tilde(here):
+    (here / "~log.csv").write_text("user,item\n" + "".join(f"{n % 9},{n}\n" for n in range(200)))
+    (here / "~grid.toml").write_text('dataset = "~log.csv"\nrounds = 1')
+    fedsiege.sweep("~grid.toml", "~out", jobs=0, progress=False)
+    assert fedsiege.results("~out")["status"].tolist() == ["ok"] and (here / "~out").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"), [("", "is empty"), ("probes.py/out", "is a file"), ("a/b", "no permission")]
+)
+def test_a_search_refuses_a_folder_before_it_trains(here, monkeypatch, out, cause):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(InputError, match=cause), open_batches(out, SweepOptions()):
+        pass
