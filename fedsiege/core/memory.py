@@ -1,5 +1,6 @@
 """Refuse work that cannot fit, before it starts."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from fedsiege.core.errors import InputError
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
+@cache
 def memory_limit() -> int:
     """Bytes that this process may use: the machine's, or its container's if fewer."""
     total = int(psutil.virtual_memory().total)

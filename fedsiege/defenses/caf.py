@@ -16,7 +16,6 @@ class CovarianceFilter(Selector):
     source = "Allouah et al. 2025"
     checked = "run"
     weakness = "shifts that add no more variance than the honest rows have in some direction"
-    compares_pairs = True
 
     def weigh(self, members: Members, context: Context) -> Verdict:
         weights = least_variance_weights(members, floors=members.sizes - 2 * context.f)

@@ -20,7 +20,6 @@ class DivideAndConquer(Selector):
     source = "Shejwalkar and Houmansadr 2021"
     checked = "paper"
     weakness = "outliers in several directions, or only in coordinates that were not drawn"
-    compares_pairs = True
     search_ranges: ClassVar[Ranges] = {"iterations": Range(1, 5), "factor": Range(0.5, 2)}
 
     coordinates: Count = 10_000

@@ -1,7 +1,8 @@
 """SignGuard (Xu et al., ICDCS 2022), in its plain form: norms and sign statistics.
 
 Ours: at least 1,000 coordinates are read, since a tenth of an embedding says nothing, and the
-largest cluster is taken to be the rows within the bandwidth of the densest mode.
+largest cluster is taken to be the rows within the bandwidth of the densest mode. Past 1,024
+distinct sign statistics, 128 evenly spaced ones set the bandwidth and start the search for modes.
 """
 
 from typing import Annotated, ClassVar

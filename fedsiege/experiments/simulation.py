@@ -65,7 +65,8 @@ class Simulation:
             Servers(self.server) if track.shared is None else Servers.of(self.server, self.model)
         )
         first = track.roster.participants(config, 1)
-        self.servers.check(len(first), first.assumed, config.rounds, track.group_sizes(len(first)))
+        sizes = track.group_sizes(len(first))
+        self.servers.check(len(first), first.assumed, config.rounds, sizes, config.participation)
         self.privacy, self.verdicts = Privacy(config), Verdicts(track.roster)
         self.attack_state: State = {}
         self._shared_attack_state: State = {}

@@ -16,7 +16,7 @@ from fedsiege.protocol.local_loss import LocalLoss
 from fedsiege.protocol.network import NetworkView
 from fedsiege.updates.members import Members
 from fedsiege.updates.rows import Updates
-from fedsiege.updates.uploads import Uploads, require_pair_memory
+from fedsiege.updates.uploads import Uploads
 
 Notes = dict[str, float | str]
 """Diagnostics that become columns of the round's record."""
@@ -116,8 +116,6 @@ class Stage(Method):
 
     def check(self, sizes: ndarray, rounds: int) -> None:
         """Raise `InputError`, before any training, if groups of up to these sizes cannot run."""
-        if self.compares_pairs:
-            require_pair_memory(int(sizes.max(initial=0)))
 
 
 class Transform(Stage):

@@ -20,6 +20,7 @@ from fedsiege.protocol.defense import Aggregate, Context, Defense, Notes, Stage,
 from fedsiege.protocol.network import NetworkView
 from fedsiege.updates.parts import Parts, Stack
 from fedsiege.updates.rows import Updates
+from fedsiege.updates.uploads import most_compared, require_pair_memory
 
 
 @dataclass
@@ -79,7 +80,14 @@ class Server:
     def describe(self, *, defaults: bool = False) -> str:
         return "+".join(DEFENSES.describe(stage, defaults=defaults) for stage in self.stages)
 
-    def check(self, clients: int, assumed: int, rounds: int, sizes: ndarray | None = None) -> None:
+    def check(
+        self,
+        clients: int,
+        assumed: int,
+        rounds: int,
+        sizes: ndarray | None = None,
+        participation: float | None = None,
+    ) -> None:
         """Refuse, before any training, a round of this many clients that cannot be judged.
 
         `sizes` bounds the rows per group of a sparse round, where the count is capped instead.
@@ -95,7 +103,12 @@ class Server:
                     f"{DEFENSES.name_of(stage)} tolerates at most {most} attackers "
                     f"among {whole[0]} updates, and {assumed} are assumed"
                 )
-            stage.check(sizes if per_item and sizes is not None else whole, rounds)
+            judged = sizes if per_item and sizes is not None else whole
+            if stage.compares_pairs:
+                # Shared weights hear from every client, at either scope.
+                otherwise = None if per_item or self.stack else sizes
+                _check_pairs(stage, judged, otherwise, participation)
+            stage.check(judged, rounds)
             if isinstance(stage, Transform):
                 whole = stage.rows_after(whole) if sizes is None else whole
                 sizes = None if sizes is None else stage.rows_after(sizes)
@@ -233,6 +246,16 @@ def refusal(stage: Stage, track: TrackName, scope: Scope) -> str | None:
         reason = stage.refuses.get(scope, "it gives no verdict on a client as a whole")
         return f"does not run at scope {scope}: {reason}"
     return None
+
+
+def _check_pairs(
+    stage: Stage, judged: ndarray, per_item: ndarray | None, participation: float | None
+) -> None:
+    """`per_item` are the sizes that it would judge at the other scope, if there is one."""
+    fits = per_item is not None and per_item.max(initial=0) <= most_compared()
+    other = ", or --scope item" if fits and not refusal(stage, "rec", "item") else ""
+    work = f"{DEFENSES.name_of(stage)} compares all pairs, which for"
+    require_pair_memory(int(judged.max(initial=0)), participation, work, other)
 
 
 def _on_each_part(stage: Transform, stack: Stack, updates: Updates, context: Context) -> Updates:

@@ -35,10 +35,13 @@ class Servers:
     def states(self) -> list[State]:
         return self.main.states + (self.shared.states if self.shared else [])
 
-    def check(self, clients: int, assumed: int, rounds: int, sizes: ndarray | None) -> None:
-        self.main.check(clients, assumed, rounds, sizes)
+    def check(
+        self, clients: int, assumed: int, rounds: int, sizes: ndarray | None, participation: float
+    ) -> None:
+        # The shared weights hear from every client, so what fits them fits each item.
         if self.shared:
-            self.shared.check(clients, assumed, rounds)
+            self.shared.check(clients, assumed, rounds, None, participation)
+        self.main.check(clients, assumed, rounds, sizes, participation)
 
     def rehearsal(self) -> "Servers":
         return Servers(self.main.rehearsal(), self.shared and self.shared.rehearsal())

@@ -1,6 +1,8 @@
 """Primitives on the signs and magnitudes of single coordinates."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -60,15 +62,21 @@ def magnitude_cuts(members: Members, ranks: ndarray, spans: Sequence[slice]) -> 
         runs = short_runs if _compiled(values) else list(pieces(len(out), updates.width))
         jobs = [(run, updates.source[run]) for run in runs]
     else:
-        starts = offsets_of(updates.upload_sizes)
-        _, stored = by_client(updates.offsets, updates.clients, updates.source, starts)
-        uploads = np.split(stored, starts[members.clients[1:]])
-        jobs = [(slice(at, at + 1), rows) for at, rows in enumerate(uploads)]
-    find = _cuts_in_numpy if _compiled(values) else _cuts_in_torch
+        starts = offsets_of(members.row_counts())
+        senders = members.of_rows(np.arange(len(members), dtype=np.int32))
+        _, stored = by_client(updates.offsets, senders, updates.source, starts)
+        edges = enumerate(pairwise(starts.tolist()))
+        jobs = [(slice(at, at + 1), stored[first:last]) for at, (first, last) in edges]
+    # Asking a tensor for its array takes longer than ranking a short upload does.
+    find = (
+        partial(_cuts_in_numpy, values.numpy(), spans, out.numpy())
+        if _compiled(values)
+        else partial(_cuts_in_torch, values, spans, out)
+    )
 
     def fill(first: int, last: int) -> None:
         for run, rows in jobs[first:last]:
-            find(values, rows, spans, int(ranks[run.start]), out[run])
+            find(run, rows, int(ranks[run.start]))
 
     # Threads would only queue on a device, or behind each other for many short uploads.
     tasks = task_count(values.numel()) if _compiled(values) and members is updates else 1
@@ -154,20 +162,20 @@ def _manhattan_sums(updates: Updates) -> ndarray:
 
 
 def _cuts_in_numpy(
-    values: Tensor, rows: ndarray, spans: Sequence[slice], rank: int, out: Tensor
+    values: ndarray, spans: Sequence[slice], out: ndarray, run: slice, rows: ndarray, rank: int
 ) -> None:
     """NumPy selects with vector instructions, many times faster than torch does on a CPU."""
-    parts = [values.numpy()[rows, span] for span in spans]
-    lines = (np.hstack(parts) if len(parts) > 1 else parts[0]).reshape(len(out), -1)
+    parts = [values[rows, span] for span in spans]
+    lines = (np.hstack(parts) if len(parts) > 1 else parts[0]).reshape(len(out[run]), -1)
     if (place := lines.shape[1] - rank) >= 0:
         np.abs(lines, out=lines).partition(place)
-        out.numpy()[:] = lines[:, place]
+        out[run] = lines[:, place]
 
 
 def _cuts_in_torch(
-    values: Tensor, rows: ndarray, spans: Sequence[slice], rank: int, out: Tensor
+    values: Tensor, spans: Sequence[slice], out: Tensor, run: slice, rows: ndarray, rank: int
 ) -> None:
     index = beside(values, rows)
-    lines = torch.cat([values[index, span] for span in spans], 1).view(len(out), -1)
+    lines = torch.cat([values[index, span] for span in spans], 1).view(len(out[run]), -1)
     if rank <= lines.shape[1]:
-        out[:] = lines.abs_().topk(rank, sorted=False).values.amin(1)
+        out[run] = lines.abs_().topk(rank, sorted=False).values.amin(1)

@@ -1,19 +1,25 @@
 """A sparse round seen by client: each whole upload is one vector, zero where it has no row."""
 
 from collections.abc import Callable
+from decimal import ROUND_DOWN, Context
+from math import isqrt
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
+from fedsiege.core import memory
 from fedsiege.core.errors import InputError
-from fedsiege.core.memory import require_memory
+from fedsiege.core.parallel import balanced_bounds, run_ranges, task_count
 from fedsiege.updates.backends.choice import backend_of
-from fedsiege.updates.backends.kernels import pairs
-from fedsiege.updates.backends.kernels.blocks import Distances
+from fedsiege.updates.backends.kernels import index, pairs
+from fedsiege.updates.backends.kernels.blocks import Distances, matrix
 from fedsiege.updates.members import Members, Metric, ratio
-from fedsiege.updates.rows import Updates
+from fedsiege.updates.rows import Updates, offsets_of
+
+# Products in float64, the distances, and the copies that a rule makes of those.
+_PAIR_BYTES = 24
 
 
 class _OnlyPerItemError(InputError, AttributeError):
@@ -84,24 +90,64 @@ class Uploads(Members):
     def map_distances(
         self, visit: Callable[[Distances], object], metric: Metric = "euclidean"
     ) -> None:
-        require_pair_memory(count := len(self))
-        updates, squares = self.updates, self.squared_norms()
-        if metric == "cosine":
-            # Colluders that share a row may differ in their norms, so each needs its own.
-            updates = updates.scaled(self.of_rows(ratio(1.0, self.norms())))
-            squares = self.over_rows(updates.squared_norms())
-        members = self.of_rows(np.arange(count, dtype=np.int32))
-        products, squares = backend_of(updates.values).upload_products(updates, members, squares)
-        square = np.empty((count, count), f"f{updates.values.itemsize}")
-        pairs.distances_from_products(products, squares, square)
-        if metric == "cosine":
-            pairs.halve_to_cosine(square, np.arange(count, dtype=np.int32), squares)
+        require_pair_memory(len(self))
+        twins = self._twins()
+        firsts = twins == np.arange(len(self))
+        if firsts.all():
+            visit(Distances.of(self._distances(metric)))
+            return
+        distinct = Uploads(self.updates.select(self.of_rows(firsts)))
+        lines = (np.cumsum(firsts, dtype=np.int32) - 1)[twins]
+        square = matrix(Distances.of(distinct._distances(metric), lines), 0)
         visit(Distances.of(square))
 
     def over_rows(self, per_row: ndarray) -> ndarray:
         return self.updates.client_totals(per_row)[self.clients]
 
+    def _twins(self) -> ndarray:
+        """Colluders who send the same stored rows need only one line of distances between them."""
+        updates, places = self.updates, np.arange(len(self), dtype=np.int32)
+        if len(updates) <= len(updates.values):
+            return places
+        rows = updates.offsets, self.of_rows(places), updates.source
+        twins = index.first_twins(*rows, len(updates.values), len(self))
+        # Past the ceiling, even equal uploads count as far apart.
+        return np.where(self.squared_norms() > pairs.CEILING / 4, places, twins)
 
-def require_pair_memory(clients: int) -> None:
-    """Refuse a matrix of distances between clients that cannot fit."""
-    require_memory(24 * clients**2, f"comparing {clients:,} clients", "lower --participation")
+    def _distances(self, metric: Metric) -> ndarray:
+        updates, squares, count = self.updates, self.squared_norms(), len(self)
+        if metric == "cosine":
+            # Colluders that share a row may differ in their norms, so each needs its own.
+            updates = updates.scaled(self.of_rows(ratio(1.0, self.norms())))
+            squares = self.over_rows(updates.squared_norms())
+        members = self.of_rows(places := np.arange(count, dtype=np.int32))
+        products, squares = backend_of(updates.values).upload_products(updates, members, squares)
+        square = np.empty((count, count), f"f{updates.values.itemsize}")
+        tasks = balanced_bounds(offsets_of(count - places), task_count(count**2))
+        run_ranges(pairs.distances_from_products, tasks, products, squares, square)
+        if metric == "cosine":
+            pairs.halve_to_cosine(square, places, squares)
+        return square
+
+
+def require_pair_memory(
+    count: int, participation: float | None = None, work: str = "comparing", other: str = ""
+) -> None:
+    """Refuse a matrix of distances that cannot fit, and say what would. `other` is one more way."""
+    if count <= (most := most_compared()):
+        return
+    remedy = f"at most {most:,} fit, so take fewer clients in a round"
+    if participation is not None:
+        # A margin, since who sends to an item is drawn anew in each round.
+        share = Context(prec=2, rounding=ROUND_DOWN).create_decimal(
+            0.97 * participation * most / count
+        )
+        remedy = f"at most {most:,} fit, so use --participation {share:f}"
+    memory.require_memory(
+        _PAIR_BYTES * count**2, f"{work} {count:,} clients' updates", remedy + other
+    )
+
+
+def most_compared() -> int:
+    """How many members' matrix of distances fits in memory."""
+    return isqrt(memory.memory_limit() // _PAIR_BYTES)

@@ -28,6 +28,7 @@ class QuboRule(Selector):
     # A slot is left out of copies and pickles, so a connection and its token go nowhere.
     __slots__ = ("opened",)
 
+    compares_pairs = True
     calls: ClassVar[int] = 1
     """The most QUBOs that it solves for one group in a round."""
 

@@ -16,7 +16,7 @@ from fedsiege.core.parallel import (
     task_count,
     threads,
 )
-from fedsiege.updates.backends.kernels import best, order, pairs, rank_one, sums, wide
+from fedsiege.updates.backends.kernels import best, order, pairs, rank_one, spectral, sums, wide
 from fedsiege.updates.backends.kernels.blocks import Distances
 from fedsiege.updates.backends.kernels.fixed_width import width_tag
 from fedsiege.updates.backends.packing import BLOCK, Packing
@@ -137,15 +137,24 @@ def map_distances(updates: Rows, scales: ndarray, visit: Visitor) -> None:
     packing.visit(range(updates.groups), measure, visit)
 
 
+def upload_gram_times(updates: Rows, weights: ndarray) -> ndarray:
+    values, parts = updates.values.numpy(), _client_parts(updates)
+    rows = values, updates.source, updates.clients, updates.offsets
+    given = rows, width_tag(updates.width), weights.astype(values.dtype)
+    found = np.zeros((len(parts) - 1, updates.population))
+    run_tasks(
+        lambda k: spectral.upload_gram_times(parts[k], parts[k + 1], *given, found[k]), len(found)
+    )
+    return found.sum(0)
+
+
 def upload_products(updates: Rows, members: ndarray, squares: ndarray) -> tuple[ndarray, ndarray]:
     count, sizes = len(squares), updates.upload_sizes
     cost = np.concatenate([[0], np.cumsum(sizes[sizes > 0] * np.arange(count, 0, -1))])
     tasks = balanced_bounds(cost, task_count((updates.sizes**2).sum()))
     layout = updates.values.numpy(), updates.source, updates.offsets, members
     products = np.zeros((count, count))
-    run_ranges(
-        pairs.shared_products, tasks, *layout, np.empty(0), updates.squared_norms(), products
-    )
+    run_ranges(pairs.shared_products, tasks, *layout, updates.squared_norms(), products)
     return products, squares
 
 

@@ -36,6 +36,12 @@ def group_sums(updates: Rows, weights: ndarray | None, factors: ndarray) -> Tens
     return embedding_bag(beside(values, rows), values, starts, mode="sum", per_sample_weights=each)
 
 
+def upload_gram_times(updates: Rows, weights: ndarray) -> ndarray:
+    sums = group_sums(updates, weights[updates.clients], np.ones(updates.groups))
+    products = row_products(updates.values, updates.source, updates.group_of, sums, distance=False)
+    return np.bincount(updates.clients, products, updates.population)
+
+
 def group_deviations(updates: Rows, centres: Tensor) -> Tensor:
     out = updates.values.new_zeros(updates.groups, updates.width)
     for batch, groups in _batches(updates, updates.sizes):

@@ -99,6 +99,9 @@ class Backend(Protocol):
         Given `scales` that make the stored rows unit vectors, the distances are 1 - cos.
         """
 
+    def upload_gram_times(self, updates: Rows, weights: ndarray) -> ndarray:
+        """Per client id, its whole upload's product with the weighted sum of all uploads."""
+
     def upload_products(
         self, updates: Rows, members: ndarray, squares: ndarray
     ) -> tuple[ndarray, ndarray]:

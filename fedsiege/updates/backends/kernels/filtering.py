@@ -45,10 +45,16 @@ def _filtered(square: ndarray, sizes: ndarray, floor: float) -> ndarray:
             best[:], least = weights, variance
         if not variance > 0:
             break
-        largest = squares[squares <= _SLOWEST * squares[weights > 0].max()].max()
-        left = weights * (1 - squares / largest)
-        weights = np.where(left > _NOTHING, left, 0)
+        weights = lowered(weights, squares)
     return best
+
+
+@kernel
+def lowered(weights: ndarray, squares: ndarray) -> ndarray:
+    """The weights after one pass, given the squared projections on the top direction."""
+    largest = squares[squares <= _SLOWEST * squares[weights > 0].max()].max()
+    left = weights * (1 - squares / largest)
+    return np.where(left > _NOTHING, left, 0)
 
 
 @kernel

@@ -170,3 +170,24 @@ def tally_numbers(clients: ndarray, numbers: ndarray, out: ndarray) -> None:
     for row in range(len(clients)):
         out[np.uint32(clients[row]), 0] += numbers[row]
         out[np.uint32(clients[row]), 1] += 1
+
+
+@kernel
+def first_twins(
+    offsets: ndarray, members: ndarray, source: ndarray, stored_rows: int, count: int
+) -> ndarray:
+    """Per member, itself or an earlier one whose upload consists of the very same stored rows."""
+    # Everyone starts alike. Each group splits a kind by the stored rows that its members send.
+    kinds, fresh = np.zeros(count, np.int64), 1
+    was, became = np.zeros(stored_rows, np.int64), np.zeros(stored_rows, np.int64)
+    for group in range(len(offsets) - 1):
+        older = fresh
+        for row in range(np.uint64(offsets[group]), np.uint64(offsets[group + 1])):
+            member, stored = np.uint32(members[row]), np.uint32(source[row])
+            if became[stored] < older or was[stored] != kinds[member]:
+                was[stored], became[stored], fresh = kinds[member], fresh, fresh + 1
+            kinds[member] = became[stored]
+    firsts = np.empty(fresh, np.int32)
+    for member in range(count - 1, -1, -1):
+        firsts[kinds[member]] = member
+    return firsts[kinds]

@@ -26,14 +26,13 @@ _STRIP = 192
 def _transpose(
     values: ndarray, rows: ndarray, scales: ndarray, left: int, width: int, tile: ndarray
 ) -> None:
-    """Lay rows out in panels two vectors wide: tile[panel * width + coordinate, row in panel]."""
+    """Lay rows out in panels two vectors wide: tile[panel * width + coordinate, row in panel].
+
+    Lanes past the last row keep what they held, and nobody reads the distances from those.
+    """
     across = tile.shape[1]
-    for i in range((len(rows) + across - 1) // across * across):
+    for i in range(len(rows)):
         base, place = np.uint64(i // across * width), np.uint64(i % across)
-        if i >= len(rows):
-            for k in range(np.uint64(width)):
-                tile[base + k, place] = 0
-            continue
         stored = rows[i]
         for column in range(left + width, min(left + 2 * width, values.shape[1]), 16):
             prefetch(values, stored, column)
@@ -92,6 +91,7 @@ def add_distances(
     """
     panels = len(rows) // (2 * lanes(values)) + 1
     tile = new_tile(values, panels * min(COLUMNS, right - left), np.int64(2))
+    tile[:] = 0
     for start in range(left, right, COLUMNS):
         width = min(COLUMNS, right - start)
         _transpose(values, rows, scales, start, width, tile)
@@ -139,12 +139,19 @@ def shared_products(
     source: ndarray,
     offsets: ndarray,
     members: ndarray,
-    scales: ndarray,
     squares: ndarray,
     out: ndarray,
 ) -> None:
     """out[a, b] += 2 <row of a, row of b> over all groups, for first <= a < last and a < b."""
     zero, group, groups = np.int64(0), 0, len(offsets) - 1
+    width, across, largest = values.shape[1], 2 * lanes(values), 0
+    for each in range(groups):
+        largest = max(largest, offsets[each + 1] - offsets[each])
+    # Most groups are tiny, and would spend their time on getting scratch space of their own.
+    panels, unscaled, sums = largest // across + 1, np.empty(0), np.empty(largest)
+    tile = new_tile(values, panels * min(COLUMNS, width), np.int64(2))
+    space = new_tile(values, panels * min(_STRIP, largest), np.int64(2)).reshape(-1)
+    tile[:] = 0
     while group < groups:
         start, stop = offsets[group], offsets[group + 1]
         senders, later = members[start:stop], group + 1
@@ -152,14 +159,18 @@ def shared_products(
         # are handed out to the pairs, which costs as much as finding them.
         while later < groups and _same(senders, members[offsets[later] : offsets[later + 1]]):
             later += 1
-        end = np.searchsorted(senders, last)
+        end = min(np.searchsorted(senders, last), len(senders) - 1)
         for top in range(np.searchsorted(senders, first), end, _STRIP):
             height, others = min(_STRIP, end - top), senders[top:]
-            block, lengths = np.zeros((height, len(others)), values.dtype), np.zeros(len(others))
+            count, padded = len(others), -(-len(others) // across) * across
+            block, lengths = space[: height * padded].reshape((height, padded)), sums[:count]
+            block[:], lengths[:] = 0, 0
             for each in range(group, later):
                 span = slice(offsets[each] + top, offsets[each + 1])
-                rows, width = source[span], values.shape[1]
-                add_distances(values, rows, scales, zero, width, zero, height, end > 0, block)
+                for left in range(0, width, COLUMNS):
+                    columns = min(COLUMNS, width - left)
+                    _transpose(values, source[span], unscaled, left, columns, tile)
+                    _add_distances(tile, count, columns, zero, height, end > 0, block)
                 lengths += squares[span]
             for i in range(height):
                 target, own, distances = out[others[i]], lengths[i], block[i]
@@ -170,7 +181,10 @@ def shared_products(
 
 @kernel
 def _same(first: ndarray, second: ndarray) -> bool:
-    return len(first) == len(second) and bool((first == second).all())
+    same = len(first) == len(second)
+    for k in range(len(first) if same else 0):
+        same &= first[k] == second[k]
+    return same
 
 
 @kernel
@@ -204,16 +218,20 @@ def nearest_means(
 
 
 @kernel
-def distances_from_products(products: ndarray, squares: ndarray, out: ndarray) -> None:
-    """Finish `shared_products`: out[a, b] = |a|^2 + |b|^2 - 2 <a, b>, on both sides."""
-    count, side = len(squares), 32
-    for top in range(0, count, side):
-        for left in range(top, count, side):
-            for a in range(top, min(top + side, count)):
-                out[a, a] = 0
-                for b in range(max(left, a + 1), min(left + side, count)):
-                    distance = squares[a] + squares[b] - products[a, b]
-                    # Past the ceiling, the rows' own distances were cut short and cannot be used.
-                    if max(squares[a], squares[b]) > CEILING / 4:
-                        distance = CEILING
-                    out[a, b] = out[b, a] = max(distance, 0.0)
+def distances_from_products(
+    first: int, last: int, products: ndarray, squares: ndarray, out: ndarray
+) -> None:
+    """Finish `shared_products`: out[a, b] = |a|^2 + |b|^2 - 2 <a, b> for a < b, and its mirror."""
+    count, side = len(squares), 16
+    for top in range(first, last, side):
+        bottom = min(top + side, last)
+        for a in range(top, bottom):
+            own, line, into = squares[a], products[a], out[a]
+            into[a] = 0
+            for b in range(np.uint64(a + 1), np.uint64(count)):
+                # Past the ceiling, the rows' own distances were cut short and cannot be used.
+                far = max(own, squares[b]) > CEILING / 4
+                into[b] = CEILING if far else max(own + squares[b] - line[b], 0.0)
+        for b in range(top + 1, count):
+            for a in range(np.uint64(top), np.uint64(min(bottom, b))):
+                out[np.uint64(b), a] = out[a, np.uint64(b)]

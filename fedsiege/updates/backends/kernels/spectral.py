@@ -1,16 +1,20 @@
-"""Products with the centred rows' Gram matrix, from their distances."""
+"""Products with the centred rows' Gram matrix, from their distances or from the rows."""
 
 import numpy as np
 from numpy import ndarray
 
 from fedsiege.updates.backends.kernels import kernel
+from fedsiege.updates.backends.kernels.fixed_width import with_width
 from fedsiege.updates.backends.kernels.simd import (
     lanes,
     load,
+    prefetch,
     splat,
     store,
     total,
 )
+
+_ROWS_AHEAD = 32
 
 
 @kernel
@@ -49,3 +53,35 @@ def gram_times(square: ndarray, sizes: ndarray, x: ndarray, out: ndarray) -> Non
     for i in range(0, lines, lanes(out)):
         weighted, count = weighted + load(sizes, 0, i) * load(out, 0, i), count + load(sizes, 0, i)
     out -= total(weighted) / total(count)
+
+
+@kernel
+def upload_gram_times(
+    first: int,
+    last: int,
+    rows: tuple[ndarray, ndarray, ndarray, ndarray],
+    tag: ndarray,
+    weights: ndarray,
+    out: ndarray,
+) -> None:
+    """out[client] += its rows' products with their groups' sums of weights[client] * row.
+
+    Each group's rows are still in the cache when they are read the second time.
+    """
+    values, source, clients, offsets = rows
+    values, step = with_width(values, tag), lanes(values)
+    for group in range(first, last):
+        start, stop = np.uint64(offsets[group]), np.uint64(offsets[group + 1])
+        for left in range(0, values.shape[1], 2 * step):
+            right = left + step
+            low = high = splat(values, 0)
+            for row in range(start, stop):
+                stored, weight = source[row], weights[np.uint32(clients[row])]
+                prefetch(values, stored + _ROWS_AHEAD, left)
+                prefetch(values, stored + _ROWS_AHEAD, right)
+                low += weight * load(values, stored, left)
+                high += weight * load(values, stored, right)
+            for row in range(start, stop):
+                product = low * load(values, source[row], left)
+                product += high * load(values, source[row], right)
+                out[np.uint32(clients[row])] += total(product)
