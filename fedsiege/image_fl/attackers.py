@@ -63,7 +63,7 @@ class Attackers:
             client = _Client(self, place, context)
             jobs.append(client.job(attack.local_training(client, context)))
         # Choosing a trainer tries the model out, which threads must not do at once.
-        _ = all(job.hooks for job, _ in jobs) or learner.trainer
+        _ = [learner.plain_trainer if job.hooks else learner.trainer for job, _ in jobs]
 
         def train_one(k: int) -> None:
             learner.train(context.model[0], *jobs[k], out[k : k + 1])

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from fedsiege.core.seeds import draw_seed, generator
 from fedsiege.image_fl.devices import chunk_bytes, run_on, send, take
 from fedsiege.image_fl.modules import duplicate
-from fedsiege.image_fl.network import Network
+from fedsiege.image_fl.network import Network, flattened
 from fedsiege.image_fl.trainers.compiled import CompiledScorer
-from fedsiege.image_fl.trainers.plain import is_plain
+from fedsiege.image_fl.trainers.planning import scoring_plan, stored_tensors
 
 CALIBRATION_IMAGES = 1000
 _BYTES_AT_ONCE = 1 << 24
@@ -28,9 +28,12 @@ class Scorer(Protocol):
 
 
 def choose_scorer(network: Network, weights: Tensor, train_x: ndarray, seed: int) -> Scorer:
-    if weights.is_cpu and is_plain(network.module):
-        return CompiledScorer(network, weights)
-    return ModuleScorer(network, weights, train_x, seed)
+    if not weights.is_cpu or (plan := scoring_plan(network)) is None:
+        return ModuleScorer(network, weights, train_x, seed)
+    if stored_tensors(network, network.module):
+        measured = ModuleScorer(network, weights, train_x, seed).module
+        weights = flattened([weights, *stored_tensors(network, measured).values()])
+    return CompiledScorer(plan, weights)
 
 
 def hits(scorer: Scorer, images: ndarray, outputs: ndarray) -> ndarray:

@@ -42,7 +42,7 @@ def resnet(shape: Shape, classes: int) -> nn.Module:
     """ResNet-20 (He et al. 2016), with group norm, which needs no statistics across clients."""
     layers, channels = [*_normed(shape[0], 16, 3, 1), nn.ReLU()], 16
     for width in (16, 16, 16, 32, 32, 32, 64, 64, 64):
-        layers.append(_Residual(channels, width))
+        layers.append(Residual(channels, width))
         channels = width
     return nn.Sequential(*layers, _MeanOverPixels(), nn.Linear(channels, classes))
 
@@ -82,7 +82,7 @@ def _normed(inputs: int, outputs: int, size: int, stride: int) -> list[nn.Module
     return [convolution, nn.GroupNorm(4, outputs)]
 
 
-class _Residual(nn.Module):
+class Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         stride = outputs // inputs

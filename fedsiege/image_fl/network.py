@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from fedsiege.core.devices import seeded
 from fedsiege.core.errors import InputError
 from fedsiege.core.seeds import draw_seed, generator
-from fedsiege.image_fl.models import Shape
+from fedsiege.image_fl.models import MODELS, Shape
 from fedsiege.image_fl.modules import Attributes, duplicate, instantiate, trainable
 from fedsiege.image_fl.outputs import Reading, are_probabilities, evaluation_place, training_place
 
@@ -29,6 +29,7 @@ class Network:
     ) -> None:
         """`examples` are images to try the model on. By default they are noise."""
         self.shape, self.classes = shape, classes
+        self.is_built_in = isinstance(model, str) and model in MODELS
         with seeded(draw_seed(generator(seed, "initial model"))), torch.enable_grad():
             self.module = instantiate(model, shape, classes)
             if examples is None:

@@ -10,6 +10,7 @@ from torch import nn
 from fedsiege.experiments.config import make_config
 from fedsiege.experiments.simulation import Simulation
 from fedsiege.image_fl.batches import Job, Schedule
+from fedsiege.image_fl.trainers.dropout import CompiledDropout
 from fedsiege.image_fl.trainers.sgd import Sgd
 
 SMALL = {"clients": 5, "local_steps": 3, "batch_size": 8, "rounds": 2, "device": "cpu"}
@@ -30,16 +31,17 @@ def random_job(shape, classes, sizes, schedule=None):
     return Job(images, labels, schedule.batches(1, np.arange(len(sizes)), shares))
 
 
-def oracle_update(module, job, client, rate):
-    """Textbook SGD on a copy of the module, in float64."""
+def oracle_update(module, job, client, rate, logits=lambda scores: scores):
+    """Textbook SGD on a copy of the module, in float64, with the kernels' dropout masks."""
     local = deepcopy(module).double().train()
     trained = [p for p in local.parameters() if p.requires_grad]
     before = nn.utils.parameters_to_vector(trained).detach()
-    samples, bounds, _ = job.batches(client)
-    for start, stop in pairwise(bounds):
+    samples, bounds, seed = job.batches(client)
+    for step, (start, stop) in enumerate(pairwise(bounds)):
         batch = samples[start:stop]
         local.zero_grad()
-        scores = local(torch.tensor(job.images[batch]).double())
+        with CompiledDropout(seed + step):
+            scores = logits(local(torch.tensor(job.images[batch]).double()))
         nn.CrossEntropyLoss()(scores, torch.tensor(job.labels[batch])).backward()
         for p in trained:
             if p.grad is not None:
@@ -53,7 +55,7 @@ def assert_matches_oracle(trainer, network, job, clients, device="cpu", rate=0.0
     trainer.train(weights, job, Sgd(rate), out)
     tolerance = 1e-9 if out.dtype == torch.float64 else 1e-3
     for client, row in enumerate(out.cpu()):
-        expected = oracle_update(network.module, job, client, rate)
+        expected = oracle_update(network.module, job, client, rate, network.readings[True])
         assert expected.norm() > 0
         assert (row - expected).norm() < tolerance * expected.norm()
 

@@ -66,6 +66,7 @@ def assert_near(found, expected):
     [
         ("mlp", CompiledTrainer),
         ("lenet", CompiledTrainer),
+        (with_batch_norm, CompiledTrainer),
         (with_batch_norm, StackedTrainer),
         (with_batch_norm, AutogradTrainer),
     ],
@@ -73,8 +74,8 @@ def assert_near(found, expected):
 def test_every_trainer_takes_torch_s_steps(model, trainer, terms):
     options = {"local_steps": None, "local_epochs": 1, "batch_size": 100, "clients": 4}
     track = simulation(model=model, partition="dirichlet", **options, **terms).track
-    if trainer is AutogradTrainer:
-        track.learner.trainer = track.learner.plain_trainer
+    if trainer is not CompiledTrainer:
+        track.learner.trainer = trainer(track.network, track.device)
     assert isinstance(track.learner.trainer, trainer)
     for number in (1, 2):
         rows = track.train(number, np.arange(3)).rows()

@@ -126,7 +126,9 @@ def test_a_model_that_ends_in_softmax_learns_as_well_as_its_logits():
 def test_checkpointed_dropout_trains_as_plain_dropout_does():
     body = mlp(nn.Dropout(0.5))
     again = Model(lambda m, x: checkpoint(m.body, x, use_reentrant=False), body=body)
-    runs = [simulation(model=model) for model in (body, again)]
+    # Its further draw keeps it on torch's own dropout.
+    once = Model(lambda m, x: m.body(x) + 0 * torch.rand(()), body=body)
+    runs = [simulation(model=model) for model in (once, again)]
     assert [run.track.network.draws_backward for run in runs] == [False, True]
     assert torch.equal(*(run.step().honest.rows() for run in runs))
 

@@ -158,7 +158,7 @@ def test_the_layers_that_a_gpu_stacks_pass_the_check(model, monkeypatch):
 
 
 def test_the_cpu_stacks_small_models_only():
-    small, large = (Network(with_batch_norm, (1, side, side), 3, seed=0) for side in (8, 28))
+    small, large = (Network(Awkward, (1, side, side), 3, seed=0) for side in (8, 48))
     assert isinstance(choose_trainer(small, CPU, 32), StackedTrainer)
     assert isinstance(choose_trainer(large, CPU, 32), AutogradTrainer)
 

@@ -12,7 +12,7 @@ from fedsiege.image_fl.evaluation import choose_scorer
 from fedsiege.image_fl.trainers import stack_check
 from fedsiege.image_fl.trainers.autograd import AutogradTrainer
 from fedsiege.image_fl.trainers.compiled import CompiledTrainer
-from fedsiege.image_fl.trainers.plain import is_plain
+from fedsiege.image_fl.trainers.planning import training_plan
 from fedsiege.image_fl.trainers.stacked import StackedTrainer
 from tests.image_fl.helpers import simulation
 from tests.image_fl.unusual import ALONE, COMPILED, STACKS, UNUSUAL, same
@@ -57,8 +57,8 @@ def test_two_rounds_match_plain_torch_on_every_trainer_that_accepts_the_model(ki
     network, trainers = track.network, {ALONE: AutogradTrainer(track.network, CPU)}
     if stack_check.stacks_exactly(network, CPU):
         trainers[STACKS] = StackedTrainer(network, CPU)
-    if is_plain(network.module):
-        trainers[COMPILED] = CompiledTrainer(network)
+    if plan := training_plan(network, 8):
+        trainers[COMPILED] = CompiledTrainer(plan)
     assert list(trainers)[-1] == fastest
     weights = nn.utils.parameters_to_vector(built(factory)[1]).detach()
     assert torch.equal(track.model[0], weights)

@@ -1,9 +1,10 @@
-"""SGD on a convolution that is followed by 2 x 2 max pooling and ReLU.
+"""SGD on a convolution, alone or followed by 2 x 2 max pooling and ReLU.
 
-A vector holds one pixel of neighbouring images, so no channel is padded to a vector's length and
-no patch is copied. Activations are groups of images x (channel, y, x) x images. Weight k of an
-output pixel reads row `origin + taps[k]`; `origins` has a row for each pooling window.
+With a vector of images, no channel is padded to a vector's length and no patch is copied. Weight k
+of an output pixel reads row `origin + taps[k]`; `origins` has a row for each window of four pixels.
 """
+
+from typing import Any
 
 from numpy import ndarray
 
@@ -11,6 +12,7 @@ from fedsiege.image_fl.kernels.tiles import (
     LINE,
     TILE,
     add_outer,
+    inlined,
     numbers_down,
     totals,
     vectors_at,
@@ -22,66 +24,69 @@ from fedsiege.updates.backends.kernels.simd import if_less, lanes, load_whole, s
 _NOBODY = 4
 
 
-@kernel
-def to_groups(rows: ndarray, chosen: ndarray, places: ndarray, groups: ndarray) -> None:
-    """Put number i of each chosen row at `places[i]`, and zeros in the last group's gaps."""
-    for g in range(len(groups)):
-        group, some = groups[g], chosen[g * LINE : (g + 1) * LINE]
-        for i in range(len(places)):
-            line = group[places[i]]
-            for b in range(len(some)):
-                line[b] = rows[some[b], i]
-            for b in range(len(some), LINE):
-                line[b] = 0
-
-
-@kernel
-def from_groups(groups: ndarray, rows: ndarray) -> None:
-    for b in range(len(rows)):
-        for i in range(rows.shape[1]):
-            rows[b, i] = groups[b // LINE, i, b % LINE]
+@inlined
+def _window_sums(
+    x: ndarray, origins: ndarray, p: int, taps: ndarray, weights: ndarray, o: int, c: int
+) -> Any:
+    """The four pixels of window p, for each of four channels from o."""
+    window, tile = (origins[p, 0], origins[p, 1], origins[p, 2], origins[p, 3]), zero_tile(x)
+    for k in range(len(taps)):
+        tile = add_outer(tile, numbers_down(weights, o, k), vectors_at(x, taps[k], window, c))
+    return tile[0] + tile[1] + tile[2] + tile[3]
 
 
 @kernel
 def forward(
+    inputs: ndarray, origins: ndarray, taps: ndarray, weights: ndarray, outputs: ndarray
+) -> None:
+    """Here a window is any four pixels in turn. `outputs` is groups x channels x pixels."""
+    _, channels, pixels, _ = outputs.shape
+    for g in range(len(inputs)):
+        x, y = inputs[g], outputs[g].reshape(-1, LINE)
+        for c in range(0, LINE, lanes(x)):
+            for p in range(len(origins)):
+                for o in range(0, channels, TILE):
+                    sums = _window_sums(x, origins, p, taps, weights, o, c)
+                    for i in range(TILE):
+                        for q in range(4):
+                            if o + i < channels and 4 * p + q < pixels:
+                                store_whole(y, (o + i) * pixels + 4 * p + q, c, sums[4 * i + q])
+
+
+@kernel
+def forward_pooled(
     inputs: ndarray,
     origins: ndarray,
     taps: ndarray,
     weights: ndarray,
-    places: ndarray,
     outputs: ndarray,
     winners: ndarray,
 ) -> None:
-    """Channel o of window p goes to row `places[o, p]`, and which pixel gave it to `winners`."""
-    channels, windows = places.shape
+    """Keep each window's largest pixel if it is positive, and which one it was in `winners`."""
+    windows = len(origins)
+    channels = outputs.shape[1] // windows
     for g in range(len(inputs)):
         x, y, won = inputs[g], outputs[g], winners[g]
         for c in range(0, LINE, lanes(x)):
             for p in range(windows):
-                window = origins[p, 0], origins[p, 1], origins[p, 2], origins[p, 3]
                 for o in range(0, channels, TILE):
-                    tile = zero_tile(x)
-                    for k in range(len(taps)):
-                        pixels = vectors_at(x, taps[k], window, c)
-                        tile = add_outer(tile, numbers_down(weights, o, k), pixels)
-                    sums = tile[0] + tile[1] + tile[2] + tile[3]
+                    sums = _window_sums(x, origins, p, taps, weights, o, c)
                     for i in range(min(TILE, channels - o)):
                         best, winner = splat(x, 0), splat(x, _NOBODY)
                         for q in range(4):
                             winner = if_less(best, sums[4 * i + q], q, winner)
                             best = if_less(sums[4 * i + q], best, best, sums[4 * i + q])
-                        store_whole(y, places[o + i, p], c, best)
+                        store_whole(y, (o + i) * windows + p, c, best)
                         store_whole(won, (o + i) * windows + p, c, winner)
 
 
 @kernel
-def unpool(pushes: ndarray, places: ndarray, winners: ndarray, spread: ndarray, pitch: int) -> None:
+def unpool(pushes: ndarray, windows: int, winners: ndarray, spread: ndarray, pitch: int) -> None:
     """Hand each output's push to its winner, at row `o * pitch + pixel` of `spread`."""
-    channels, windows = places.shape
-    for o in range(channels):
+    for o in range(len(pushes) // windows):
         for p in range(windows):
             for c in range(0, LINE, lanes(spread)):
-                push = load_whole(pushes, places[o, p], c)
+                push = load_whole(pushes, o * windows + p, c)
                 winner = load_whole(winners, o * windows + p, c)
                 for q in range(4):
                     share = if_less((winner - q) * (winner - q), 0.5, push, 0)

@@ -44,9 +44,9 @@ def forward(
         for b in range(len(batch)):
             x[b, layout[k, 0]] = 1
         y = _level(values, layout, k + 1)
-        _products(x, len(batch), _layer(weights, layout, k), y)
+        products(x, len(batch), _layer(weights, layout, k), y)
         if k + 1 < depth:
-            _keep_where_positive(y, y, len(batch))
+            keep_where_positive(y, y, len(batch))
         x = y
     return x
 
@@ -82,7 +82,8 @@ def descend(
             if k >= lowest_push:
                 below[:rows] = 0
                 add_product(above[:rows, : len(layer)], layer, below)
-                _keep_where_positive(x, below, count)
+                if k:
+                    keep_where_positive(x, below, count)
                 for b in range(count):
                     below[b, layout[k, 0]] = 0
             add_product(above[:count, : len(layer)].T, x, layer)
@@ -109,7 +110,7 @@ def _gather(inputs: ndarray, batch: ndarray, out: ndarray) -> None:
 
 
 @kernel
-def _keep_where_positive(signs: ndarray, numbers: ndarray, rows: int) -> None:
+def keep_where_positive(signs: ndarray, numbers: ndarray, rows: int) -> None:
     for b in range(rows):
         for c in range(0, signs.shape[1], lanes(signs)):
             # A product, so that NaN survives as it does in torch.
@@ -131,7 +132,7 @@ def _push_logits(logits: ndarray, label: int, scale: float, out: ndarray) -> Non
 
 
 @kernel
-def _products(inputs: ndarray, rows: int, weights: ndarray, out: ndarray) -> None:
+def products(inputs: ndarray, rows: int, weights: ndarray, out: ndarray) -> None:
     """`out = inputs @ weights.T`."""
     for o in range(0, len(weights), TILE):
         for b in range(0, rows, TILE):

@@ -12,6 +12,7 @@ from fedsiege.core.errors import InputError
 from fedsiege.image_fl.batches import Job, at_least
 from fedsiege.image_fl.devices import run_on, send, take
 from fedsiege.image_fl.network import Network, flattened
+from fedsiege.image_fl.trainers.dropout import CompiledDropout, draws_only_dropout
 from fedsiege.image_fl.trainers.sgd import Sgd
 from fedsiege.image_fl.trainers.spares import Spares
 from fedsiege.protocol.client_hooks import Batch, LocalTraining
@@ -23,6 +24,7 @@ class AutogradTrainer:
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network, self.device = network, device
         self._modules = Spares(lambda: network.copy(device))
+        self._hashes_dropout = device.type == "cpu" and draws_only_dropout(network)
 
     def train(self, weights: Tensor, job: Job, sgd: Sgd, out: Tensor) -> None:
         run_on(self.device, lambda k: self._train_one(weights, job, k, sgd, out[k]), len(out))
@@ -70,7 +72,11 @@ class AutogradTrainer:
         network, (images, labels) = self.network, batch
         # Drawing holds a lock, so the backward pass is left out where it can be.
         with ExitStack() as drawing:
-            drawing.enter_context(network.drawing(seed, self.device))
+            drawing.enter_context(
+                CompiledDropout(seed)
+                if self._hashes_dropout
+                else network.drawing(seed, self.device)
+            )
             loss = cross_entropy(network.logits(module, module(images)), labels)
             if not network.draws_backward:
                 drawing.close()

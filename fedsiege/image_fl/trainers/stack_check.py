@@ -43,7 +43,7 @@ def _passes(network: Network, weights: Tensor) -> bool:
     _together(mapped, weights, images, seeds)
     together = _together(mapped, weights, images, seeds)
     return all(
-        _agree([t[k] for t in together], _alone(network, weights[k], images[k], seeds[k]))
+        agree([t[k] for t in together], _alone(network, weights[k], images[k], seeds[k]))
         for k in range(_CLIENTS)
     )
 
@@ -72,9 +72,9 @@ def _outcome(scores: Tensor, parameters: list[Tensor], buffers: list[Tensor]) ->
     return [tensor.detach().double() for tensor in (*found, *parameters, *buffers)]
 
 
-def _agree(found: list[Tensor], expected: list[Tensor]) -> bool:
+def agree(found: list[Tensor], expected: list[Tensor], rounding: float = 1e-5) -> bool:
     # The true gradient of a bias before a norm is zero, and what is found is rounding.
-    floor = 1e-5 * max(float(tensor.norm()) for tensor in expected)
+    floor = rounding * max(float(tensor.norm()) for tensor in expected)
     pairs = zip(found, expected, strict=True)
     return all((a - b).norm() <= _TOLERANCE * b.norm() + floor for a, b in pairs)
 
