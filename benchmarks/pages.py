@@ -12,11 +12,16 @@ from pathlib import Path
 
 import click
 
+from fedsiege.experiments.searches import leaderboard_page
+from fedsiege.experiments.searches.boards import BOARDS, Board, Results, read_results
+
 ROOT = Path(__file__).resolve().parents[1]
-DATA = Path("docs/results/data")
+DATA, LEADERBOARD = Path("docs/results/data"), Path("docs/results/leaderboard.json")
 Rows = Iterable[Sequence[object]]
 """A table's header, and then its rows."""
-COMPUTED: dict[str, Callable[[], Rows]] = {}
+COMPUTED: dict[str, Callable[[], Rows]] = {
+    "leaderboard-top": lambda: leaderboard_page.top(*_leaderboard(ROOT / LEADERBOARD))
+}
 
 _MARKER = re.compile(r"^<!-- /?table\b.*-->$", re.MULTILINE)
 # Only a table may stand in a block, so that a lost marker cannot cost the prose after it.
@@ -45,13 +50,11 @@ def _markdown(name: str, rows: Rows) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
-def _leaderboard(results: Path) -> str:
+def _leaderboard(results: Path) -> tuple[dict[str, Board], list[str], Results]:
     # Listing the defenses loads torch, which no other page needs.
-    from fedsiege.experiments.searches.boards import BOARDS, read_results
     from fedsiege.experiments.searches.leaderboard import contenders
-    from fedsiege.experiments.searches.leaderboard_page import page
 
-    return page(BOARDS, list(contenders().values()), read_results(results))
+    return BOARDS, list(contenders().values()), read_results(results)
 
 
 def pages(root: Path = ROOT) -> list[Path]:
@@ -61,7 +64,7 @@ def pages(root: Path = ROOT) -> list[Path]:
 def regenerated(page: Path, root: Path = ROOT) -> str:
     """The text that a page should have."""
     if page.name == "leaderboard.md" and page.with_suffix(".json").exists():
-        return _leaderboard(page.with_suffix(".json"))
+        return leaderboard_page.page(*_leaderboard(page.with_suffix(".json")))
 
     def filled(block: re.Match[str]) -> str:
         name = block[1]

@@ -8,25 +8,30 @@ from fedsiege.experiments.searches.boards import STOP_AT, Board, Entry, Results
 
 _METRICS = {"rec": "HR@10", "image": "accuracy"}
 _TARGETED = {"promotion": "ER@10", "backdoor": "backdoor success"}
+_OURS = ("tailguard", "two-sided")
+_LEARNS = 0.5
 _OPENING = f"""\
 # Leaderboard
 
-Each defense is judged by the worst attack that an [audit](../guide/audit.md) found against it.
-That is a bound found by search, and no proof: a stronger attack may exist. The attackers may know
-everything. They are 5% of the clients on the recommender track, and 20% on images.
+Each defense is judged by the worst attack that `fedsiege audit` found against it. That is a bound
+found by search, and no proof: a stronger attack may exist. The attackers may know everything. They
+are 5% of the clients on the recommender track, and 20% on images.
 
 `fedsiege reproduce leaderboard` writes this page from the JSON file beside it, which also has each
 seed's figure and a command for each entry.
-[Here is how to run it](../reference/audits.md#the-leaderboard).
 
 - A figure is the median over fresh seeds, on test data. *Lowest* and *highest* are over those
-  seeds.
+  seeds. Defenses whose ranges overlap are not told apart.
 - *Kept* is the worst case over the clean run, which has no attack and no defense. For promotion and
   backdoors it compares the shares of users or images that the attack missed.
 - The *scope* is the better of `item` and `client` on validation data.
 - *Needs* marks a defense that is given trusted data, or the true number of attackers, f.
-- *Trials* counts the attack settings tried, over both scopes. A search stops once an attack leaves
-  {STOP_AT:.0%} or less. Those defenses are *broken*, and are not ranked among themselves.
+- *Trials* counts the attack settings tried, over both scopes. The attacks that broke other defenses
+  go first. **Budgets differ**, as some defenses are slow, and few trials flatter a defense.
+- A search stops once an attack leaves {STOP_AT:.0%} or less. Those defenses are *broken*, and
+  are not ranked among themselves.
+- A rule that stops all learning also stops a promotion or a backdoor. So there, one that keeps
+  under {_LEARNS:.0%} of the clean quality with no attack is *unfit*, and has no rank.
 - A transform is followed by `trimmed-mean`. Every parameter is at its default.
 """
 
@@ -48,6 +53,23 @@ def page(boards: dict[str, Board], defenses: list[str], results: Results) -> str
     for name, board in boards.items():
         parts += _section(name, board, defenses, found[name])
     return "\n\n".join(parts) + "\n"
+
+
+def top(boards: dict[str, Board], defenses: list[str], results: Results) -> Iterator[list[str]]:
+    """A table with a header: on each board, our best defense beside its best rival."""
+    yield ["Setting", "Ours", "Kept", "Best rival", "Kept", "Audited"]
+    for name, board in boards.items():
+        found = {d: entry for d, entry in results.get(name, {}).items() if d in defenses}
+        audited = {d: entry for d, entry in found.items() if "refused" not in entry}
+        order = sorted(audited, key=lambda defense: _standing(board, audited[defense]))
+        row = [board.title]
+        for side in [d for d in order if d in _OURS], [d for d in order if d not in _OURS]:
+            if side:
+                needs = _needs(best := audited[side[0]])
+                row += [f"`{side[0]}`" + (needs and f" (needs {needs})"), _overview_cell(best)]
+            else:
+                row += ["", ""]
+        yield [*row, f"{len(audited)} of {len(audited) + len(defenses) - len(found)}"]
 
 
 def _overview_cell(entry: Entry | None) -> str:
@@ -84,19 +106,15 @@ def _section(
 
 
 def _ranking(board: Board, audited: dict[str, Entry], *, ranked: bool) -> str:
-    def standing(entry: Entry) -> tuple[bool, float, float]:
-        return _is_out(entry), -entry["kept"], -entry["worst"]["quality"]
-
-    order = sorted(audited, key=lambda name: standing(audited[name])) if ranked else [*audited]
+    standings = {defense: _standing(board, entry) for defense, entry in audited.items()}
     rows = []
-    for defense in order:
+    for defense in sorted(audited, key=standings.__getitem__):
         entry, worst = audited[defense], audited[defense]["worst"]
-        place = 1 + sum(standing(other)[:2] < standing(entry)[:2] for other in audited.values())
-        marks = {"trusted data": entry["trusted_data"], "f": entry["true_f"]}
-        row = {"Rank": "broken" if _is_out(entry) else str(place)} if ranked else {}
+        place = 1 + sum(other[:2] < standings[defense][:2] for other in standings.values())
+        row = {"Rank": _why_unranked(board, entry) or str(place)} if ranked else {}
         row |= {"Defense": f"`{defense}`"} | ({"Scope": entry["scope"]} if entry["scope"] else {})
         row |= {
-            "Needs": ", ".join(mark for mark, applies in marks.items() if applies),
+            "Needs": _needs(entry),
             "Kept": f"{entry['kept']:.0%}",
             "No attack": f"{entry['no_attack']['value']:.3f}",
             "Worst": f"{worst['value']:.3f}" if worst["status"] == "ok" else worst["status"],
@@ -109,9 +127,22 @@ def _ranking(board: Board, audited: dict[str, Entry], *, ranked: bool) -> str:
     return _table(list(rows[0]), (list(row.values()) for row in rows))
 
 
-def _is_out(entry: Entry) -> bool:
-    """A search that was cut short says only that the defense is no better than this."""
-    return entry["stopped_early"] or entry["kept"] <= STOP_AT
+def _standing(board: Board, entry: Entry) -> tuple[bool, float, float]:
+    """Lower is better."""
+    return bool(_why_unranked(board, entry)), -entry["kept"], -entry["worst"]["quality"]
+
+
+def _why_unranked(board: Board, entry: Entry) -> str | None:
+    # A search that was cut short says only that the defense is no better than this.
+    if entry["stopped_early"] or entry["kept"] <= STOP_AT:
+        return "broken"
+    learns = entry["no_attack"]["quality"] >= _LEARNS * entry["clean"]["quality"]
+    return None if learns or board.goal == "damage" else "unfit"
+
+
+def _needs(entry: Entry) -> str:
+    marks = {"trusted data": entry["trusted_data"], "f": entry["true_f"]}
+    return ", ".join(mark for mark, applies in marks.items() if applies)
 
 
 def _table(headers: list[str], rows: Iterable[list[str]]) -> str:

@@ -1,7 +1,6 @@
 """`fedsiege reproduce leaderboard`, and its page."""
 
 import json
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,10 +10,8 @@ from fedsiege.experiments.config import make_config
 from fedsiege.experiments.searches.arsenal import Arsenal, allowed_knowledge
 from fedsiege.experiments.searches.boards import BOARDS, QUICK_BOARDS, read_results
 from fedsiege.experiments.searches.goals import GOALS
-from fedsiege.experiments.searches.leaderboard import _uses_the_count, contenders
-from fedsiege.experiments.searches.leaderboard_page import page
-
-DOCS = Path(__file__).parents[3] / "docs" / "results"
+from fedsiege.experiments.searches.leaderboard import _uses_the_count
+from fedsiege.experiments.searches.leaderboard_page import page, top
 
 
 def reproduce(folder, *words):
@@ -50,11 +47,21 @@ def test_pieces_merge_and_only_a_whole_board_is_ranked(tmp_path):
     ranks = [line.split(" | ")[:2] for line in lines if line.count("|") > 5][2:]
     assert ranks == [["| 1", "`b`"], ["| 2", "`a`"], ["| broken", "`c`"]]
 
+    idle = trust | {"kept": 1.0, "no_attack": trust["no_attack"] | {"quality": 0.1}}
+    learns = trust | {"kept": 0.8, "no_attack": trust["clean"]}
+    entries = {"idle": idle, "rival": learns, "two-sided": learns | {"trusted_data": False}}
+    entries = {name: entry | {"stopped_early": False} for name, entry in entries.items()}
+    board = {"digits": QUICK_BOARDS["digits"]}
+    assert "| unfit | `idle`" in page(board, list(entries), {"digits": entries})
+    _, best = top(board, [*entries, "waiting"], {"digits": entries})
+    assert best[1:] == ["`two-sided`", "80%", "`rival` (needs trusted data)", "80%", "3 of 4"]
+
 
 @pytest.mark.parametrize("board", BOARDS.values(), ids=list(BOARDS))
 def test_an_attack_found_earlier_goes_first_and_can_be_varied(board):
     arsenal = Arsenal(board.task, GOALS[board.goal], allowed_knowledge("all"))
     usual = arsenal.screen([])
+    make_config(board.task, board.options | usual[0].options)
     backwards = [candidate.label for candidate in reversed(usual)]
     recalled = arsenal.screen([], ["withdrawn:size=3", *backwards])
     assert [each.label for each in recalled] == backwards
@@ -65,14 +72,6 @@ def test_an_attack_found_earlier_goes_first_and_can_be_varied(board):
 def test_the_need_for_f_is_measured():
     assert _uses_the_count("image", "trimmed-mean", None)
     assert not _uses_the_count("image", "median", None)
-
-
-def test_the_page_in_the_docs_is_that_of_its_results():
-    for board in BOARDS.values():
-        make_config(board.task, board.options)
-    expected = page(BOARDS, list(contenders().values()), read_results(DOCS / "leaderboard.json"))
-    remedy = "run `python -m benchmarks.pages`"
-    assert (DOCS / "leaderboard.md").read_text("utf-8") == expected, remedy
 
 
 @pytest.mark.parametrize(
