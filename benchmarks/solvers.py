@@ -88,21 +88,21 @@ def _gap(problem: Problem, energy: float, best: float) -> float:
 
 def _quality(cases: list[Case], trial: Trial, best: list[float]) -> dict[str, object]:
     def gap(energies: list[float]) -> str:
-        return f"{fmean(map(_gap, [case.problem for case in cases], energies, best)):.1%}"
+        return f"{100 * fmean(map(_gap, [case.problem for case in cases], energies, best)):.1f}"
 
     def detection(solutions: list[Solution]) -> str:
         right = [solution.kept for solution in solutions] == np.array([c.honest for c in cases])
-        return f"{right.mean():.1%}"
+        return f"{100 * right.mean():.1f}"
 
     return {
-        "Raw: feasible": f"{fmean(s.raw_feasible for s in trial.polished):.0%}",
-        "Raw: gap": gap([s.raw_energy for s in trial.polished]),
-        "Raw: ms": ms(trial.raw_seconds) if trial.raw_seconds else None,
-        "Repaired: gap": gap([s.energy for s in trial.repaired]),
-        "Repaired: detection": detection(trial.repaired),
-        "Polished: gap": gap([s.energy for s in trial.polished]),
-        "Polished: detection": detection(trial.polished),
-        "Polished: ms": ms(trial.seconds),
+        "Raw feasible, %": round(100 * fmean(s.raw_feasible for s in trial.polished)),
+        "Raw gap, %": gap([s.raw_energy for s in trial.polished]),
+        "Raw time, ms": ms(trial.raw_seconds) if trial.raw_seconds else None,
+        "Repaired gap, %": gap([s.energy for s in trial.repaired]),
+        "Repaired detection, %": detection(trial.repaired),
+        "Polished gap, %": gap([s.energy for s in trial.polished]),
+        "Polished detection, %": detection(trial.polished),
+        "Polished time, ms": ms(trial.seconds),
     }
 
 
@@ -113,13 +113,14 @@ def _rows(clients: int) -> Iterator[Row]:
     best = np.min([[s.energy for s in trial.polished] for trial in trials.values()], 0).tolist()
     for name, trial in trials.items():
         yield Row(
-            "annealing-solvers", {"n": clients, "Solver": name} | _quality(cases, trial, best)
+            "annealing-solvers", {"Clients": clients, "Solver": name} | _quality(cases, trial, best)
         )
     server, updates, f = Server.build("qubo"), cases[0].updates, clients - cases[0].problem.keep
     server.aggregate(updates, f)
     seconds = _cpu_seconds(lambda: server.aggregate(updates, f))
     yield Row(
-        "annealing-solvers", {"n": clients, "Solver": "all of `qubo`", "Polished: ms": ms(seconds)}
+        "annealing-solvers",
+        {"Clients": clients, "Solver": "all of `qubo`", "Polished time, ms": ms(seconds)},
     )
 
 
