@@ -53,7 +53,7 @@ class Settings(BaseModel):
             raise unknown_name(kind, key, map(hyphenated, cls.model_fields))
         # pydantic would read True as 1. By name, so that NumPy's counts too, unimported.
         if type(value).__name__ in ("bool", "bool_"):
-            types = _leaves(cls.model_fields[field].annotation)
+            types = types_in(cls.model_fields[field].annotation)
             if (int in types or float in types) and bool not in types:
                 raise InputError(f"{kind} {hyphenated(field)!r} must be a number, not {value}")
 
@@ -76,8 +76,8 @@ def parse_parameters(text: str) -> dict[str, str]:
     return parameters
 
 
-def _leaves(annotation: Any) -> list[Any]:
-    return [leaf for part in get_args(annotation) for leaf in _leaves(part)] or [annotation]
+def types_in(annotation: Any) -> list[Any]:
+    return [leaf for part in get_args(annotation) for leaf in types_in(part)] or [annotation]
 
 
 def _first_problem(error: ValidationError, kind: str) -> str:

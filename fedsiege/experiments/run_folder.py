@@ -14,6 +14,7 @@ import pandas as pd
 from fedsiege import __version__
 from fedsiege.core.errors import InputError
 from fedsiege.core.parallel import repeatable
+from fedsiege.core.paths import user_path
 from fedsiege.core.settings import hyphenated
 from fedsiege.experiments.config import Config
 from fedsiege.experiments.reports.escaping import to_csv
@@ -49,7 +50,7 @@ def writable_folder(out: str | PathLike[str]) -> Path:
     """Make the folder, or say why nothing could be saved in it."""
     if out == "":
         raise InputError("--out is empty; name a folder")
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()

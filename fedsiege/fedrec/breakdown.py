@@ -16,15 +16,18 @@ def breakdown_table(
     law: PowerLaw,
     point: float,
     participation: float,
+    *,
+    added: bool = True,
 ) -> list[dict[str, float]]:
     """Per attacker share, the share of items that a rule with this breakdown point loses.
 
-    An item is lost once attackers who send to every item hold `point` of its rows.
+    An item is lost once attackers who send to every item hold `point` of its rows. Attackers are
+    `added` to the users, or else are some of them, and then take their share of honest rows away.
     """
     table, cold = [], (degrees == 0).mean()
     for share in shares:
-        attackers = int(users * share / (1 - share) + 1e-9)
-        most = attackers * (1 - point) / point
+        attackers = int(users * share / (1 - share if added else 1) + 1e-9)
+        most = attackers * (1 - point) / point / (1 if added else 1 - share)
         lost = {
             "predicted": cold + (1 - cold) * law.share_up_to(most),
             "by_degree": (degrees <= most).mean(),

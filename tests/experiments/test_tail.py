@@ -41,6 +41,13 @@ def test_damage_under_a_cancelled_mean(study):
     assert items["exposure"].sum() == 10 * 400
 
 
+def test_compromised_users_are_left_out_as_in_a_plain_run():
+    setting = SETTING | {"attack": "sign-flip", "attackers": "compromised", "rounds": 5}
+    study, plain = fedsiege.tail(**setting), fedsiege.run(**setting)
+    assert study.defenses["ndcg@10"][0] == pytest.approx(plain.metrics["ndcg@10"])
+    assert study.breakdown.set_index("malicious").loc[0.05, "attackers"] == 20
+
+
 def test_no_attack_does_no_damage():
     buckets = fedsiege.tail(dataset=TINY, rounds=2).buckets
     assert not buckets[["attacker_share", "error", "drift"]].any(axis=None)

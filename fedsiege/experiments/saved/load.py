@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 
 from fedsiege.core.errors import InputError
 from fedsiege.core.parallel import repeatable
+from fedsiege.core.paths import user_path
 from fedsiege.experiments.result import Result, Trained
 from fedsiege.experiments.run_folder import read_record
 from fedsiege.experiments.saved import recommender
@@ -37,7 +38,7 @@ def load(
     `attack` to measure it. `dataset` stands for an image run's images, if they were arrays or have
     moved.
     """
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     if not (folder / "run.json").is_file():
         raise InputError(
             f"{folder} has no run.json; give a folder that one run's --out wrote, "

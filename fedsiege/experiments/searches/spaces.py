@@ -1,7 +1,7 @@
 """Declared ranges as Optuna's distributions."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
 from optuna.distributions import (
     BaseDistribution,
@@ -12,7 +12,7 @@ from optuna.distributions import (
 
 from fedsiege.core.errors import InputError, unknown_name
 from fedsiege.core.ranges import Range, Ranges
-from fedsiege.core.settings import Settings, hyphenated
+from fedsiege.core.settings import Settings, hyphenated, types_in
 
 Distributions = dict[str, BaseDistribution]
 
@@ -24,7 +24,7 @@ def distributions(ranges: Ranges, owner: type[Settings], name: str) -> Distribut
         if (key := written.replace("-", "_")) not in owner.model_fields:
             raise unknown_name(f"{name} parameter", written, map(hyphenated, owner.model_fields))
         if isinstance(values, Range):
-            kinds = _kinds(owner.model_fields[key].annotation)
+            kinds = types_in(owner.model_fields[key].annotation)
             if int in kinds and float not in kinds:
                 low = max(round(values.low), 1) if values.log else round(values.low)
                 found[key] = IntDistribution(low, max(round(values.high), low), log=values.log)
@@ -58,7 +58,3 @@ def _nearest(value: Any, values: Any) -> Any:
         return value
     numbers = [choice for choice in values.choices if is_number and isinstance(choice, int | float)]
     return min(numbers, key=lambda choice: abs(choice - value), default=values.choices[0])
-
-
-def _kinds(annotation: Any) -> list[Any]:
-    return [kind for part in get_args(annotation) for kind in _kinds(part)] or [annotation]

@@ -91,6 +91,7 @@ def _study(
         laws["all items"],
         breakdown_point,
         first.participation,
+        added=track.options.attackers == "added",
     )
     facts = {"share_below_200": float((degrees < 200).mean()), "most_popular": run.result.baseline}
     study = TailStudy(

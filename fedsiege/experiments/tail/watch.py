@@ -59,5 +59,5 @@ def watch(simulation: Simulation, advance: Callable[[], None]) -> Watched:
         "sampled_hits": (ranks.sampled < CUTOFF) & valid,
     }
     for name, weights in per_held_out_item.items():
-        columns[name] = np.bincount(data.test, weights, data.items)
+        columns[name] = np.bincount(track.ranking.data.test, weights, data.items)
     return Watched(result, track.model.cpu(), pd.DataFrame(columns | {"exposure": shown * valid}))
