@@ -32,13 +32,13 @@ class Case(NamedTuple):
 
 
 def own_model(shape, classes):
-    """Batch norm and dropout take it off the compiled path."""
+    """A user's model, with batch norm and dropout."""
     block = nn.Conv2d(shape[0], 8, 3), nn.BatchNorm2d(8), nn.MaxPool2d(2), nn.ReLU()
     return nn.Sequential(*block, nn.Flatten(), nn.Dropout(0.25), nn.LazyLinear(classes))
 
 
 def own_small_model(classes):
-    """Small enough for clients to be stacked."""
+    """So small that fixed costs show."""
     return nn.Sequential(nn.Flatten(), nn.LazyLinear(32), nn.Tanh(), nn.Linear(32, classes))
 
 

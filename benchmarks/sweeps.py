@@ -44,8 +44,10 @@ def measure() -> Iterator[Row]:
 
         # Stored files of a real size: 200 rounds, and a verdict on each of 1,000 users.
         large = fedsiege.run(attack="spattack-l-s", defense="fltrust", rounds=200, dimension=4)
+        # A stored run counts only if it ends in the grid's last round.
+        large = replace(large, records=[record | {"round": 1} for record in large.records])
         for cell in read_sweeps(folder)[0].cells:
             write_cell(folder, replace(cell, result=large))
         seconds, counts = _sweep(folder, tiny, 50)
-        assert counts == {"ran": 0, "reused": 1200, "failed": 0}
+        assert counts == {"ran": 0, "reused": 1200, "failed": 0}, counts
         yield _row("already finished", counts["reused"], seconds)
