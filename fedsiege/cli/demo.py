@@ -2,6 +2,8 @@
 
 import click
 
+from fedsiege.experiments.sweeps.startup import import_without_gc
+
 
 @click.command("demo")
 @click.option("--out", metavar="DIR", default="fedsiege-demo", show_default=True)
@@ -9,6 +11,7 @@ import click
 @click.option("--rounds", type=int, default=100, show_default=True)
 def command(out: str, dataset: str, rounds: int) -> None:
     """Compare clean, attacked and defended training, and draw the curves."""
+    import_without_gc("fedsiege.experiments.demo")
     from fedsiege.cli.tables import print_table
     from fedsiege.experiments.demo import demo
 

@@ -13,6 +13,7 @@ from fedsiege.cli.options import json_option, settings_options
 from fedsiege.core.errors import InputError
 from fedsiege.core.settings import hyphenated
 from fedsiege.experiments.config import RecConfig
+from fedsiege.experiments.sweeps.startup import import_without_gc
 
 
 @click.command("recommend")
@@ -33,6 +34,7 @@ def command(
     user: str, top: int, saved: tuple[str, ...], out: str | None, as_json: bool, **options: Any
 ) -> None:
     """Show one user's top items with and without the attack. USER is an id in the data."""
+    import_without_gc("fedsiege.experiments.saved.load")
     from fedsiege.experiments.saved.load import load
     from fedsiege.experiments.top_items import clean_and_attacked, top_items
 

@@ -4,6 +4,8 @@ import warnings
 
 import click
 
+from fedsiege.experiments.sweeps.startup import import_without_gc
+
 
 @click.command("report")
 @click.argument("folder", metavar="DIR")
@@ -17,6 +19,7 @@ import click
 @click.option("--out", metavar="FOLDER", help="Where to write.  [default: DIR/report]")
 def command(folder: str, metric: tuple[str, ...], all_figures: bool, out: str | None) -> None:
     """Turn the sweeps and audits in DIR into one HTML page, with tables and figures for a paper."""
+    import_without_gc("fedsiege.experiments.reports.page")
     from fedsiege.experiments.reports.page import EditedFileWarning, report
 
     with warnings.catch_warnings(record=True) as caught:

@@ -10,6 +10,7 @@ import click
 from fedsiege.cli.facts import data_lines
 from fedsiege.cli.options import json_option, settings_options
 from fedsiege.experiments.config import RecConfig
+from fedsiege.experiments.sweeps.startup import import_without_gc
 
 if TYPE_CHECKING:
     from fedsiege.experiments.tail.findings import TailStudy
@@ -47,6 +48,7 @@ _BUCKET_COLUMNS = {
 @json_option
 def command(defense: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Run a setting beside its clean twin, and show what happens to unpopular items."""
+    import_without_gc("fedsiege.experiments.tail.study")
     from fedsiege.experiments.tail.study import tail
 
     with redirect_stdout(sys.stderr):

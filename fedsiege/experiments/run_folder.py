@@ -26,7 +26,6 @@ from fedsiege.experiments.reports.metrics import (
     headline_metrics,
 )
 from fedsiege.experiments.reports.paths import method_without_paths
-from fedsiege.experiments.reports.style import POPULAR, legend, new_figure, save_figure, series
 from fedsiege.experiments.resolve import describe
 from fedsiege.experiments.result import Result
 from fedsiege.experiments.saved.contents import MODEL_FILE
@@ -187,6 +186,9 @@ def _write_record(folder: Path, sources: dict[str, Any], summary: dict[str, Any]
 
 
 def _save_curve(result: Result, stem: Path) -> None:
+    # Loading a run needs no matplotlib.
+    from fedsiege.experiments.reports.style import POPULAR, legend, new_figure, save_figure, series
+
     config, history = result.config, result.history
     metrics = headline_metrics(result.metrics)
     figure, panels = new_figure(1, len(metrics), width=max(4.2, 6.5 / len(metrics)), height=3.3)
