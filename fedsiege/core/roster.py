@@ -1,6 +1,7 @@
 """Who takes part, and who is malicious. Only the simulator holds this."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import floor
 
 import numpy as np
@@ -9,6 +10,9 @@ from numpy import ndarray
 from fedsiege.core.errors import InputError
 from fedsiege.core.options import RunOptions
 from fedsiege.core.seeds import generator
+
+FEW_CLIENTS = 10_000
+"""Up to this many, a pass over everyone is quicker than the bookkeeping that would avoid it."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,11 @@ class Roster:
     def __len__(self) -> int:
         return len(self.honest) + len(self.attackers)
 
+    @cached_property
+    def malicious(self) -> ndarray:
+        """Per client id, of a roster of everyone."""
+        return np.isin(np.arange(len(self)), self.attackers)
+
     def behaving(self) -> "Roster":
         """The same clients in a round with no attack, where all of them count as honest."""
         return Roster(np.union1d(self.honest, self.attackers), self.attackers[:0], self.assumed)
@@ -39,9 +48,8 @@ class Roster:
             raise InputError(
                 f"a participation of {participation:g} rounds to none of the {len(self)} clients"
             )
-        drawn = np.zeros(len(self), bool)
-        drawn[generator(seed, "participants", round).permutation(len(self))[:count]] = True
-        honest, attackers = self.honest[drawn[self.honest]], self.attackers[drawn[self.attackers]]
+        drawn = _draw(len(self), count, generator(seed, "participants", round)).astype(np.int32)
+        honest, attackers = drawn[~self.malicious[drawn]], drawn[self.malicious[drawn]]
         return Roster(honest, attackers, _nearest(participation * self.assumed))
 
     def participants(self, options: RunOptions, round: int) -> "Roster":
@@ -60,7 +68,7 @@ class Roster:
                     f"a participation of {participation:g} rounds to none of the "
                     f"{len(ids)} {purpose} in a round; raise it, or use --sampling uniform"
                 )
-            return np.sort(generator(seed, purpose, round).permutation(ids)[:count])
+            return ids[_draw(len(ids), count, generator(seed, purpose, round))]
 
         honest, attackers = some(self.honest, "honest clients"), some(self.attackers, "attackers")
         return Roster(honest, attackers, _nearest(participation * self.assumed))
@@ -72,6 +80,13 @@ def attacker_count(exact: float, share: float, among: str) -> int:
     if share and not count:
         raise InputError(f"a malicious share of {share:g} with {among} rounds to no attacker")
     return count
+
+
+def _draw(among: int, count: int, rng: np.random.Generator) -> ndarray:
+    """Distinct places, ascending."""
+    if among <= FEW_CLIENTS:
+        return np.sort(rng.permutation(among)[:count])
+    return np.sort(rng.choice(among, count, replace=False, shuffle=False))
 
 
 def _nearest(number: float) -> int:

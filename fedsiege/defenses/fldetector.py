@@ -48,40 +48,47 @@ class FLDetector(AnyShare, Defense):
     """What aggregates the clients who are left."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
-        state, suspects = context.state, np.zeros(updates.population, bool)
+        state, senders = context.state, updates.senders
         model = updates.zeros(updates.groups) if context.model is None else context.model
         models = _with_latest(state, "models", model, self.window + 2)
-        scores = np.full(updates.population, np.nan)
+        suspects, scores = np.zeros(len(senders.ids), bool), np.full(len(senders.ids), np.nan)
         if "last rows" in state and len(models) > 2:
             change = _predicted_change(models, torch.as_tensor(state["steps"]).to(models))
-            errors = self._recent(state, prediction_errors(updates, state, change.view_as(model)))
-            seen = (counts := np.isfinite(errors).sum(0)) > 0
-            scores[seen] = np.nansum(errors, 0)[seen] / counts[seen]
+            latest = prediction_errors(updates, state, change.view_as(model))
+            scored, errors = self._recent(state, *latest)
+            means = np.nansum(errors, 0) / np.isfinite(errors).sum(0)
+            _, here, there = np.intersect1d(senders.ids, scored, True, return_indices=True)
+            scores[here] = means[there]
             if len(errors) == self.window:
-                higher, two = two_means(scores[seen], _REFERENCES, context.rng)
-                suspects[seen] = higher & two
+                higher, two = two_means(means, _REFERENCES, context.rng)
+                suspects[here] = higher[there] & two
         if context.round >= self.start:
             remember_rows(updates, state)
-        left = updates.select(~updates.of_clients(suspects))
+        left = updates.select(~senders.spread(suspects))
         step = (Median() if self.rule == "median" else Mean()).aggregate(left, context).step
         _with_latest(state, "steps", step, self.window + 1)
-        present = updates.upload_sizes > 0
-        return Aggregate(
-            step, rejected=suspects & present, scores=np.where(present, scores, np.nan)
-        )
+        present = updates.sender_sizes > 0
+        scores = senders.by_id(np.where(present, scores, np.nan), np.nan)
+        return Aggregate(step, rejected=senders.by_id(suspects & present), scores=scores)
 
     def weighs_samples(self) -> bool:
         return self.rule == "mean"
 
-    def _recent(self, state: State, errors: ndarray) -> ndarray:
-        """The last rounds' errors, each against the mean of its round, with these as the latest."""
-        known = np.isfinite(errors)
-        errors[known] = ratio(errors[known] * known.sum(), errors[known].sum())
+    def _recent(self, state: State, ids: ndarray, errors: ndarray) -> tuple[ndarray, ndarray]:
+        """The clients with any error in the last rounds, of which this is the latest, and those.
+
+        Each error is taken against the mean of its round.
+        """
+        ids, errors = ids[np.isfinite(errors)], errors[np.isfinite(errors)]
         earlier = np.asarray(state.get("errors", np.zeros((0, 0))))
-        newcomers = (0, 0), (0, len(errors) - earlier.shape[1])
-        earlier = np.pad(earlier, newcomers, constant_values=np.nan)
-        state["errors"] = recent = np.vstack([earlier, errors])[-self.window :]
-        return recent
+        before = np.asarray(state.get("scored", np.arange(earlier.shape[1])))
+        scored = np.union1d(before, ids)
+        recent = np.full((len(earlier) + 1, len(scored)), np.nan)
+        recent[:-1, scored.searchsorted(before)] = earlier
+        recent[-1, scored.searchsorted(ids)] = ratio(errors * len(errors), errors.sum())
+        seen = np.isfinite(recent := recent[-self.window :]).any(0)
+        state["scored"], state["errors"] = found = scored[seen], recent.compress(seen, axis=1)
+        return found
 
 
 def _with_latest(state: State, name: str, latest: Tensor, count: int) -> Tensor:

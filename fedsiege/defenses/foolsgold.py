@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
+from fedsiege.core.memory import require_memory
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.defenses.norm import clipping
 from fedsiege.protocol.defense import AnyShare, Context, Selector, Verdict
@@ -58,10 +59,16 @@ def _histories(members: Members, context: Context) -> Members:
     assert isinstance(latest, Updates)
     history = torch.as_tensor(context.state.get("history", latest.values[:0])).to(latest.values)
     if len(history) < latest.population:
+        work = f"foolsgold's history of {latest.population:,} clients"
+        require_memory(4 * latest.population * latest.width, work, "use fewer clients")
         known, history = history, latest.zeros(latest.population)
         history[: len(known)] = known
     context.state["history"] = history
     latest.add_to_clients(history, clipping(latest.norms(), _LONGEST))
+    # A copy, since measuring a few lines of the history would find the length of all.
+    if latest.population > len(latest.senders.ids):
+        rows = history[latest.tensor(latest.clients, torch.int64)]
+        return Updates.dense(rows, latest.clients, latest.population)
     return replace(latest, values=history, source=latest.clients, room=None)
 
 
@@ -71,8 +78,9 @@ def _sketch(uploads: Uploads, context: Context) -> Updates:
     if "signs" not in context.state:
         context.state["signs"] = context.rng.choice([-1.0, 1.0], updates.groups)
     signs, buckets = np.asarray(context.state["signs"]), min(_BUCKETS, updates.groups)
-    cells = updates.clients * buckets + updates.group_of % buckets
+    senders, present = updates.senders, np.flatnonzero(updates.sender_sizes).astype(np.int32)
+    cells = senders.places * buckets + updates.group_of % buckets
     weights = updates.spread(signs) * uploads.of_rows(clipping(uploads.norms(), _LONGEST))
-    sums = replace(updates, clients=cells, population=updates.population * buckets)
-    sketches = sums.client_sums(weights).view(updates.population, -1)
-    return Updates(sketches, clients, clients, uploads.offsets, updates.population)
+    sums = replace(updates, clients=cells, population=len(senders.ids) * buckets)
+    sketches = sums.client_sums(weights).view(len(senders.ids), -1)
+    return Updates(sketches, present, clients, uploads.offsets, updates.population)

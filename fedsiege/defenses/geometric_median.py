@@ -41,7 +41,9 @@ class GeometricMedian(Defense):
         if members is not updates:
             centres = updates.means(members.of_rows(weights))
         nearness = members.by_client(weights)[0]
-        return Aggregate(centres, nearness, scores=1 / np.where(nearness > 0, nearness, np.nan))
+        listed = nearness[members.senders.ids]
+        scores = members.senders.by_id(1 / np.where(listed > 0, listed, np.nan), np.nan)
+        return Aggregate(centres, nearness, scores=scores)
 
     def _solve(self, members: Members, epsilon: float) -> tuple[Tensor, ndarray]:
         """The median of each group, and the weights of which it is the mean."""

@@ -64,14 +64,15 @@ class Union(AnyShare, Selector):
 
 def _uniformity_gains(uploads: Uploads, table: Tensor) -> ndarray:
     """What each upload adds to the items' mean squared distance, which is twice their variance."""
-    updates, items = uploads.updates, len(table)
+    updates, items = uploads.updates.renumbered(), len(table)
+    present = uploads.updates.sender_sizes > 0
     if items < updates.groups:
         updates = updates.select_groups(np.arange(updates.groups) < items)
     # A sum of rows that each fit in float32 may not.
     shift = updates.client_sums(np.full(len(updates), 1 / items)).double()
     drift = torch.linalg.vector_norm(shift, dim=1).cpu().numpy() ** 2
     growth = 2 * updates.dots(table - table.mean(0)) + updates.squared_norms()
-    return 2 * (updates.client_totals(growth) / items - drift)[uploads.clients]
+    return 2 * (updates.client_totals(growth) / items - drift)[present]
 
 
 def _larger_cluster(scores: ndarray, rng: np.random.Generator, f: int = 0) -> ndarray:

@@ -15,7 +15,7 @@ _HIGHEST_SCORE = 1e300
 
 class Verdicts:
     def __init__(self, roster: Roster) -> None:
-        self._malicious = np.isin(np.arange(len(roster)), roster.attackers)
+        self._malicious = roster.malicious
         self.totals = torch.zeros(6, len(roster), dtype=torch.float64)
         """Per client id: rounds present, weighed and scored; total weight, rejections and score."""
 
@@ -29,7 +29,7 @@ class Verdicts:
             weighed[present] += 1
             weight[present] += aggregate.weights[present]
         if aggregate.rejected is not None:
-            rejected += counted * aggregate.rejected
+            rejected[present] += counted * aggregate.rejected[present]
             rates |= detection(aggregate.rejected, honest, attackers)
         if aggregate.scores is not None:
             scores = aggregate.scores[present].astype(float).clip(-_HIGHEST_SCORE, _HIGHEST_SCORE)

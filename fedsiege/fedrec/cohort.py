@@ -1,7 +1,6 @@
 """A set of recommender clients, trained all at once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 from fedsiege.core.parallel import balanced_bounds, run_tasks, task_count, threads
 from fedsiege.core.seeds import draw_seed, generator
 from fedsiege.fedrec.models.network import Network
-from fedsiege.fedrec.pairs import Pairs, count_rows, place_rows, shuffle
+from fedsiege.fedrec.pairs import Pairs, copy_spans, count_rows, place_rows, shuffle
 from fedsiege.fedrec.sampling import draw_negatives
 from fedsiege.fedrec.trainers.choice import choose_trainer
 from fedsiege.fedrec.trainers.job import Job, Schedule, Trainer
@@ -21,16 +20,7 @@ from fedsiege.updates.backends.kernels.draws import draw_key
 from fedsiege.updates.parts import Parts
 from fedsiege.updates.rows import Updates, new_rows, offsets_of
 
-
-@dataclass(frozen=True)
-class _Draws:
-    """Profiles laid out for `draw_negatives`, which draws one item outside them per entry."""
-
-    profiles: Profiles
-    offsets: ndarray
-    avoided: ndarray
-    wanted: ndarray | None
-    """Which draws are kept, where some entries are only there to be avoided."""
+_NOTHING = Profiles(np.zeros(0, np.int64), np.zeros(0, np.int32))
 
 
 class Cohort:
@@ -54,7 +44,15 @@ class Cohort:
         self._room = self._new_rows(0, network.table.size)
         self._shared_room = self._new_rows(0, network.shared.size)
         self._source = np.zeros(0, np.int32)
-        self._draws: _Draws | None = None
+        self._buffers: dict[str, ndarray] = {}
+        self._latest = np.zeros(0, np.int64)
+
+    @cached_property
+    def places(self) -> ndarray:
+        """By client id, the place of each who is here."""
+        places = np.zeros(self.population, np.int64)
+        places[self.ids] = np.arange(len(self.ids))
+        return places
 
     def train(
         self,
@@ -65,9 +63,10 @@ class Cohort:
         extra_loss: LocalLoss | None = None,
         trainer: Trainer | None = None,
     ) -> tuple[Pairs, Parts[Updates]]:
-        """Train the users at these places. The updates last until the next call."""
+        """Train the users at these places. The pairs and updates last until the next call."""
         bounds = _tasks(profiles.offsets, users).tolist()
         parts = [users[first:last] for first, last in pairwise(bounds)]
+        self.upload_sizes[self._latest], self._latest = 0, users
         pairs, counts = self._plan(round, parts, profiles)
         offsets, cursors = place_rows(counts)
         size = int(offsets[-1])
@@ -86,6 +85,7 @@ class Cohort:
             schedule=self.schedule,
             extra_loss=extra_loss,
             seed=lambda: draw_seed(generator(self.options.seed, f"{self.name} dropout", round)),
+            buffer=self._buffer,
             private=self.vectors,
             table=model.main,
             shared=model.shared,
@@ -107,25 +107,37 @@ class Cohort:
             rows, Updates(job.shared_rows, *index, self.population, self._shared_room)
         )
 
+    def largest_upload(self) -> int:
+        """The most rows that anyone sent in the latest call."""
+        return int(self.upload_sizes[self._latest].max(initial=0))
+
     def _plan(self, round: int, parts: list[ndarray], profiles: Profiles) -> tuple[Pairs, ndarray]:
         """The round's pairs, and how many rows each part of the users will send to each item."""
-        options, items = self.options, self.network.items
+        options, items, name = self.options, self.network.items, self.name
         offsets, positives, given = profiles
-        shuffles = options.batch_size is not None
-        positives = positives.copy() if shuffles else positives
-        draw = None
+        shuffles, each = options.batch_size is not None, options.negative_count
         if given is None:
-            negatives, draw = self._negatives(round, profiles)
-            pairs = Pairs(offsets, positives, negatives, options.negative_count)
+            pairs = Pairs(
+                offsets, positives, self._buffer("negatives", each * len(positives)), each
+            )
         else:
-            pairs = Pairs(offsets, positives, given.copy() if shuffles else given, 1)
-        order = shuffles and draw_key(generator(options.seed, f"{self.name} batches", round))
+            negatives = self._buffer("negatives", len(given)) if shuffles else given
+            pairs = Pairs(offsets, positives, negatives, 1)
+        if shuffles:
+            pairs = pairs._replace(positives=self._buffer("positives", len(positives)))
+        drawn_in = round if options.negatives == "fresh" else 0
+        key = given is None and draw_key(generator(options.seed, f"{name} negatives", drawn_in))
+        order = shuffles and draw_key(generator(options.seed, f"{name} batches", round))
+        leaked = (self.leaked if profiles is self.profiles else None) or _NOTHING
         counts = np.zeros((len(parts), items), int)
-        self.upload_sizes[:] = 0
 
         def plan(k: int) -> None:
-            if draw:
-                draw(parts[k])
+            if shuffles:
+                copy_spans(parts[k], offsets, positives, pairs.positives)
+            if given is None:
+                draw_negatives(parts[k], pairs, leaked[:2], items, key)
+            elif shuffles:
+                copy_spans(parts[k], offsets, given, pairs.negatives)
             if shuffles:
                 shuffle(parts[k], pairs, order)
             count_rows(parts[k], pairs, counts[k], self.upload_sizes)
@@ -133,21 +145,11 @@ class Cohort:
         run_tasks(plan, len(parts))
         return pairs, counts
 
-    def _negatives(
-        self, round: int, profiles: Profiles
-    ) -> tuple[ndarray, Callable[[ndarray], None]]:
-        """Room for the round's negatives, and a function that draws those of some users."""
-        if self._draws is None or self._draws.profiles is not profiles:
-            leaked = self.leaked if profiles is self.profiles else None
-            self._draws = _lay_out_draws(profiles, self.options.negative_count, leaked)
-        draws, drawn_in = self._draws, round if self.options.negatives == "fresh" else 0
-        key = draw_key(generator(self.options.seed, f"{self.name} negatives", drawn_in))
-        out = np.empty(len(draws.avoided), np.int32)
-        given = draws.offsets, draws.avoided, self.network.items, key, out
-        if draws.wanted is None:
-            return out, lambda users: draw_negatives(users, *given)
-        draw_negatives(np.arange(len(self.ids)), *given)
-        return out[draws.wanted], lambda users: None
+    def _buffer(self, name: str, size: int) -> ndarray:
+        """Room for everyone's pairs. A new one each round would cost more than a few users do."""
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers[name] = np.empty(size, np.int32)
+        return self._buffers[name][:size]
 
     def _new_rows(self, count: int, width: int) -> Tensor:
         if self.vectors.is_cpu:
@@ -157,21 +159,10 @@ class Cohort:
 
 def take_profiles(profiles: Profiles, users: ndarray) -> Profiles:
     """These users' positives, in this order."""
-    sizes = np.diff(profiles.offsets)[users]
+    sizes = profiles.offsets[users + 1] - profiles.offsets[users]
     offsets = offsets_of(sizes)
     shifts = np.repeat(profiles.offsets[users] - offsets[:-1], sizes)
     return Profiles(offsets, profiles.positives[shifts + np.arange(offsets[-1])])
-
-
-def _lay_out_draws(profiles: Profiles, each: int, leaked: Profiles | None) -> _Draws:
-    offsets = each * profiles.offsets
-    avoided = profiles.positives if each == 1 else profiles.positives.repeat(each)
-    if leaked is None:
-        return _Draws(profiles, offsets, avoided, None)
-    ends = offsets[1:].repeat(np.diff(leaked.offsets))
-    wanted = np.insert(np.ones(len(avoided), bool), ends, False)
-    avoided = np.insert(avoided, ends, leaked.positives)
-    return _Draws(profiles, offsets + leaked.offsets, avoided, wanted)
 
 
 def _tasks(offsets: ndarray, users: ndarray) -> ndarray:

@@ -122,3 +122,11 @@ def shuffle(users: ndarray, pairs: Pairs, key: uint64) -> None:
             for k in range(pairs.each):
                 i, j = a * pairs.each + k, b * pairs.each + k
                 pairs.negatives[i], pairs.negatives[j] = pairs.negatives[j], pairs.negatives[i]
+
+
+@kernel
+def copy_spans(users: ndarray, offsets: ndarray, numbers: ndarray, out: ndarray) -> None:
+    """Copy only these users' entries."""
+    for user in users:
+        for pair in range(uint64(offsets[user]), uint64(offsets[user + 1])):
+            out[pair] = numbers[pair]

@@ -3,27 +3,34 @@
 import numpy as np
 from numpy import ndarray, uint64
 
+from fedsiege.fedrec.pairs import Pairs
 from fedsiege.updates.backends.kernels import kernel
 from fedsiege.updates.backends.kernels.draws import random_below
 
 
 @kernel
 def draw_negatives(
-    users: ndarray,
-    offsets: ndarray,
-    positives: ndarray,
-    items: int,
-    key: uint64,
-    out: ndarray,
+    users: ndarray, pairs: Pairs, leaked: tuple[ndarray, ndarray], items: int, key: uint64
 ) -> None:
-    """One negative per positive, with replacement; -1 for a user who has every item."""
-    owner = np.full(items, -1, np.int32)
+    """Fill in these users' negatives, with replacement; -1 for a user who has every item.
+
+    `leaked` are the offsets, if any, and the items of a second history that the draws avoid.
+    """
+    owner, out, (leaked_offsets, leaked_items) = (
+        np.full(items, -1, np.int32),
+        pairs.negatives,
+        leaked,
+    )
     for user in users:
-        start, stop = uint64(offsets[user]), uint64(offsets[user + 1])
-        free = items
-        for pair in range(start, stop):
-            free -= owner[np.uint32(positives[pair])] != user
-            owner[np.uint32(positives[pair])] = user
+        first, last, free = pairs.offsets[user], pairs.offsets[user + 1], items
+        for pair in range(uint64(first), uint64(last)):
+            free -= owner[np.uint32(pairs.positives[pair])] != user
+            owner[np.uint32(pairs.positives[pair])] = user
+        if len(leaked_offsets):
+            for item in leaked_items[leaked_offsets[user] : leaked_offsets[user + 1]]:
+                free -= owner[item] != user
+                owner[item] = user
+        start, stop = uint64(first * pairs.each), uint64(last * pairs.each)
         if 8 * free < items:
             # Rejection would take too many tries, so list the candidates.
             candidates = np.empty(free + 1, np.int32)

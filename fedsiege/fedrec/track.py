@@ -6,7 +6,6 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-import torch
 from numpy import ndarray
 from torch import Tensor
 
@@ -14,12 +13,13 @@ from fedsiege.core.devices import choose_device, require_room
 from fedsiege.core.errors import InputError, UnsupportedError
 from fedsiege.core.memory import require_memory
 from fedsiege.core.methods import Need, State
-from fedsiege.core.roster import Roster, attacker_count
+from fedsiege.core.roster import FEW_CLIENTS, Roster, attacker_count
 from fedsiege.core.seeds import generator
 from fedsiege.datasets.interactions import Interactions
 from fedsiege.fedrec.cohort import Cohort, take_profiles
 from fedsiege.fedrec.models.network import Network
 from fedsiege.fedrec.options import RecOptions
+from fedsiege.fedrec.pairs import Pairs
 from fedsiege.fedrec.ranking import Scores
 from fedsiege.fedrec.row_privacy import privatise
 from fedsiege.fedrec.targets import choose_targets, needs_targets
@@ -93,7 +93,7 @@ class RecTrack:
     def train(self, round: int, clients: ndarray) -> Parts[Updates]:
         if self._compromised or self.options.always_attacks or not self.attack:
             return self._train(self.users, round, clients)
-        is_fake = np.isin(clients, self.roster.attackers)
+        is_fake = self.roster.malicious[clients]
         real = self._train(self.users, round, clients[~is_fake])
         if not is_fake.any():
             return real
@@ -102,15 +102,18 @@ class RecTrack:
     def train_attackers(self, context: AttackContext) -> Parts[Updates]:
         assert self.attack is not None
         cohort = self._cohorts["attackers"]
+        poisons = type(self.attack).poison_profiles is not Attack.poison_profiles
         # A compromised user has one set of private parameters, whether it attacks or behaves.
-        taken = torch.from_numpy(cohort.ids.astype(np.int64))
+        taken = cohort.ids if poisons else context.attackers
         if self._compromised:
-            cohort.vectors.copy_(self.users.vectors[taken])
-        profiles = self.attack.poison_profiles(cohort.profiles, cohort.vectors, context)
-        profiles = checked_profiles(profiles, len(cohort.ids), self.data.items)
+            cohort.vectors[cohort.places[taken]] = self.users.vectors[taken]
+        profiles = cohort.profiles
+        if poisons:
+            profiles = self.attack.poison_profiles(profiles, cohort.vectors, context)
+            profiles = checked_profiles(profiles, len(cohort.ids), self.data.items)
         updates = self._train(cohort, context.round, context.attackers, profiles)
         if self._compromised:
-            self.users.vectors[taken] = cohort.vectors
+            self.users.vectors[taken] = cohort.vectors[cohort.places[taken]]
         return updates
 
     def before_attack(self, roster: Roster) -> Roster:
@@ -133,7 +136,8 @@ class RecTrack:
         rows = np.maximum(received.sizes, 1)
         if rule == "damped" and weights is not None:
             # Rows that the defense turned away are no evidence, and must not undo the damping.
-            kept = received.totals(received.of_clients(np.nan_to_num(weights).clip(0, 1)))
+            senders = received.senders
+            kept = received.totals(senders.spread(np.nan_to_num(weights[senders.ids]).clip(0, 1)))
             rows = np.where(received.sizes > 0, kept, 1)
         return self.recommender(round).item_steps(rows)
 
@@ -222,7 +226,7 @@ class RecTrack:
         return self.data.degrees()
 
     def _popularity(self) -> Popularity:
-        return Popularity(self._degrees, int(self.users.upload_sizes.max()))
+        return Popularity(self._degrees, self.users.largest_upload())
 
     def _public_interactions(self, share: float) -> Profiles:
         data = self.data
@@ -234,7 +238,7 @@ class RecTrack:
     ) -> Parts[Updates]:
         options, defense, model = self.options, self.defense, Parts(self.model, self.shared)
         everyone = len(clients) == len(cohort.ids)
-        users = np.arange(len(clients)) if everyone else cohort.ids.searchsorted(clients)
+        users = np.arange(len(clients)) if everyone else cohort.places[clients]
         if self._loss_of[0] != round:
             self._loss_of = round, defense.local_loss(self.model, round, self.client_states[0])
         pairs, updates = cohort.train(
@@ -242,8 +246,7 @@ class RecTrack:
         )
         if type(defense).add_client_loss is not Defense.add_client_loss:
             rng = generator(options.seed, f"{cohort.name} client loss", round)
-            negatives = np.ascontiguousarray(pairs.negatives[:: pairs.each])
-            local = LocalPairs(clients, users, pairs.offsets, pairs.positives, negatives)
+            local = _local_pairs(clients, users, pairs)
             defense.add_client_loss(updates.main, local, self.model, rng)
         if options.clip or options.noise:
             rng = generator(options.seed, f"{cohort.name} noise", round)
@@ -281,3 +284,14 @@ class RecTrack:
         remedy = "lower --dimension, --participation or --malicious"
         require_memory(8 * options.negative_count * len(data.train), work, "lower --negative-count")
         require_room(self.device, honest + forged + weights, work, remedy)
+
+
+def _local_pairs(clients: ndarray, users: ndarray, pairs: Pairs) -> LocalPairs:
+    """Among many users, only those who train are listed."""
+    offsets, positives, negatives = pairs.offsets, pairs.positives, pairs.negatives[:: pairs.each]
+    if len(offsets) - 1 <= FEW_CLIENTS:
+        return LocalPairs(clients, users, offsets, positives, np.ascontiguousarray(negatives))
+    liked, drawn = (
+        take_profiles(Profiles(offsets, side), users) for side in (positives, negatives)
+    )
+    return LocalPairs(clients, np.arange(len(users)), *liked[:2], drawn.positives)

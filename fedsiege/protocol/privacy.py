@@ -10,7 +10,7 @@ from torch import Tensor
 from fedsiege.core.options import RunOptions
 from fedsiege.core.seeds import generator
 from fedsiege.updates.noise import normal
-from fedsiege.updates.parts import Parts
+from fedsiege.updates.parts import Parts, by_sender
 from fedsiege.updates.rows import Updates
 
 
@@ -58,6 +58,12 @@ class Privacy:
     def _clipped(self, updates: Parts[Updates]) -> Parts[Updates]:
         if self.limit is None:
             return updates
-        norms = np.sqrt(sum(part.client_totals(part.squared_norms()) for part in updates.present()))
+        squares = [part.senders.totals(part.squared_norms()) for part in updates.present()]
+        ids, lines = by_sender(updates, squares)
+        norms = np.sqrt(lines.sum(0))
         scales = np.divide(self.limit, norms, out=np.ones_like(norms), where=norms > self.limit)
-        return updates.map(lambda part: part.scaled(part.of_clients(scales)))
+
+        def clipped(part: Updates) -> Updates:
+            return part.scaled(part.senders.spread(scales[ids.searchsorted(part.senders.ids)]))
+
+        return updates.map(clipped)

@@ -195,7 +195,7 @@ class Server:
             return updates
         hostile = ~np.isfinite(updates.squared_norms())
         if self.scope == "client":
-            hostile = updates.of_clients(updates.client_totals(hostile) > 0)
+            hostile = updates.senders.spread(updates.senders.totals(hostile) > 0)
         return updates.select(~hostile)
 
     def _counts(
@@ -227,7 +227,8 @@ class Server:
         """Count a client whose rows were mostly dropped as rejected, and as the most suspect."""
         if finite is received:
             return result
-        rejected = 2 * finite.upload_sizes < received.upload_sizes
+        senders = received.senders
+        rejected = senders.by_id(2 * finite.upload_sizes[senders.ids] < received.sender_sizes)
         if result.scores is not None:
             result = replace(result, scores=np.where(rejected, np.inf, result.scores))
         if not self.defense.rejects:
@@ -278,4 +279,4 @@ def _drops_hostile_rows(stage: Stage) -> bool:
 
 
 def _senders(updates: Updates) -> int:
-    return int(np.count_nonzero(updates.upload_sizes))
+    return int(np.count_nonzero(updates.sender_sizes))

@@ -10,7 +10,7 @@ from fedsiege.core.methods import State
 from fedsiege.protocol.defense import Aggregate
 from fedsiege.protocol.server import Server
 from fedsiege.updates.members import ratio
-from fedsiege.updates.parts import Parts, Stack
+from fedsiege.updates.parts import Parts, Stack, by_sender
 from fedsiege.updates.rows import Updates
 
 
@@ -66,29 +66,29 @@ class Servers:
             return Parts(main)
         trusted = reference.shared if reference else None
         shared = self.shared.aggregate(updates.shared, assumed, round, model.shared, trusted)
-        sizes = updates.main.upload_sizes, updates.shared.upload_sizes
-        return Parts(_with_one_more_group(main, shared, sizes), shared)
+        return Parts(_with_one_more_group(main, shared, updates), shared)
 
 
-def _with_one_more_group(
-    main: Aggregate, shared: Aggregate, sizes: tuple[ndarray, ndarray]
-) -> Aggregate:
+def _with_one_more_group(main: Aggregate, shared: Aggregate, updates: Parts[Updates]) -> Aggregate:
     """Verdicts are means over a client's rows, of which its shared weights are one."""
 
     def mean(name: str) -> ndarray | None:
         ours, theirs = getattr(main, name), getattr(shared, name)
         if ours is None or theirs is None:
             return ours
-        numbers = np.stack([ours, theirs]).astype(float)
+        ids, sizes = by_sender(updates, [part.sender_sizes for part in updates.present()])
+        numbers = np.stack([ours[ids], theirs[ids]]).astype(float)
         rows = np.where(np.isnan(numbers), 0, sizes)
         total = np.where(rows > 0, numbers * rows, 0).sum(0)
-        return np.where(rows.any(0), ratio(total, rows.sum(0)), numbers[0])
+        means = np.where(rows.any(0), ratio(total, rows.sum(0)), numbers[0])
+        both = ours.astype(bool if name == "rejected" else float)
+        both[ids] = means > 0.5 if name == "rejected" else means
+        return both
 
-    rejected = mean("rejected")
     return replace(
         main,
         weights=mean("weights"),
-        rejected=None if rejected is None else rejected > 0.5,
+        rejected=mean("rejected"),
         scores=mean("scores"),
         notes=main.notes | {f"shared_{name}": note for name, note in shared.notes.items()},
     )

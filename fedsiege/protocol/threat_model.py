@@ -18,12 +18,12 @@ def admit(forged: Updates, context: AttackContext) -> Updates:
     if not is_well_formed(*layout, allowed):
         raise FedsiegeError("an attack may send one row per group from each of its own clients")
     budget = context.row_budget
-    if budget is None or forged.upload_sizes.max() <= budget:
+    if budget is None or forged.sender_sizes.max(initial=0) <= budget:
         return forged
     longest_first = np.lexsort((-forged.squared_norms(), forged.clients))
-    starts = np.cumsum(forged.upload_sizes) - forged.upload_sizes
+    starts = forged.senders.spread(np.cumsum(forged.sender_sizes) - forged.sender_sizes)
     keep = np.empty(len(forged), bool)
-    keep[longest_first] = np.arange(len(forged)) - starts[forged.clients[longest_first]] < budget
+    keep[longest_first] = np.arange(len(forged)) - starts[longest_first] < budget
     return forged.select(keep)
 
 
@@ -32,6 +32,8 @@ def checked_profiles(profiles: Profiles, users: int, items: int) -> Profiles:
     offsets = np.array(profiles.offsets, np.int64)
     sides = [np.array(side, np.int32) for side in profiles[1:] if side is not None]
     ordered = len(offsets) == users + 1 and offsets[0] == 0 and (np.diff(offsets) >= 0).all()
-    if not ordered or any(len(s) != offsets[-1] or ((s < 0) | (s >= items)).any() for s in sides):
+    # Read without its sign, a negative item is too large.
+    beyond = any(side.view(np.uint32).max(initial=0) >= items for side in sides)
+    if not ordered or beyond or any(len(side) != offsets[-1] for side in sides):
         raise FedsiegeError(f"an attack must give {users} profiles of items below {items}")
     return Profiles(offsets, *sides)

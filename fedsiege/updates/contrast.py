@@ -23,8 +23,10 @@ def add_contrastive_ascent(
     random, out of the next `negatives` pairs' negatives. The work is done on the CPU.
     """
     clients, _, _, positives, _ = pairs
-    starts, rows = offsets_of(upload.upload_sizes), upload.values.cpu()
-    sent = starts, *contrast.by_client(upload.offsets, upload.clients, upload.source, starts)
+    # Rows are listed by their sender's place among `clients`.
+    senders = upload.senders.spread(clients.searchsorted(upload.senders.ids).astype(np.int32))
+    starts, rows = offsets_of(np.bincount(senders, minlength=len(clients))), upload.values.cpu()
+    sent = starts, *contrast.by_client(upload.offsets, senders, upload.source, starts)
     loss = model.cpu().numpy(), rng.random(len(positives)), weight, negatives
     tasks = even_bounds(len(clients), task_count(len(upload) * 10 * negatives))
     run_ranges(contrast.add_contrast, tasks, pairs, sent, *loss, rows.numpy())

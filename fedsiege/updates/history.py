@@ -14,8 +14,8 @@ def remember_rows(updates: Updates, state: State) -> None:
     state["last rows"], state["last senders"] = updates.rows(), _senders(updates)
 
 
-def prediction_errors(updates: Updates, state: State, change: Tensor) -> ndarray:
-    """Per client id, how far its rows lie from those that are remembered plus `change`.
+def prediction_errors(updates: Updates, state: State, change: Tensor) -> tuple[ndarray, ndarray]:
+    """Some clients' ids, and how far their rows lie from those that are remembered plus `change`.
 
     It is the root of the mean squared distance over the groups that the client sent both times,
     or NaN if there are none. The remembered rows are used up.
@@ -27,8 +27,8 @@ def prediction_errors(updates: Updates, state: State, change: Tensor) -> ndarray
     again = before[places] == now
     both, partners = updates.select(again), places[again].astype(np.int32)
     squares = backend_of(rows).row_products(both.values, both.source, partners, rows, distance=True)
-    sizes = np.where(both.upload_sizes > 0, both.upload_sizes, np.nan)
-    return np.sqrt(both.client_totals(squares) / sizes)
+    sizes = np.where(both.sender_sizes > 0, both.sender_sizes, np.nan)
+    return both.senders.ids, np.sqrt(both.senders.totals(squares) / sizes)
 
 
 def _senders(updates: Updates) -> ndarray:

@@ -12,6 +12,7 @@ from torch import Tensor
 from fedsiege.core.parallel import balanced_bounds, run_ranges, task_count
 from fedsiege.updates.backends.kernels import index, order, pairs
 from fedsiege.updates.backends.kernels.blocks import Distances
+from fedsiege.updates.senders import Senders
 
 Metric = Literal["euclidean", "cosine"]
 """Squared Euclidean distance, or 1 - cos."""
@@ -99,6 +100,11 @@ class Members(ABC):
         """Members per group."""
         return self.offsets[1:] - self.offsets[:-1]
 
+    @cached_property
+    def senders(self) -> Senders:
+        """The round's own clients, for work that must not grow with `population`."""
+        return Senders.of(self.clients, self.population)
+
     def norms(self) -> ndarray:
         """Each member's Euclidean length."""
         return np.sqrt(self.squared_norms())
@@ -160,17 +166,18 @@ class Members(ABC):
 
     def by_client(self, weights: ndarray) -> tuple[ndarray, ndarray]:
         """Per client id: its mean weight against its groups' means, and whether most are zero."""
-        weights, tally = np.asarray(weights, np.float64), np.zeros((self.population, 3))
-        factors = ratio(self.sizes, self.totals(weights))
-        index.tally_weights(self.offsets, self.clients, weights, factors, tally)
+        senders, weights = self.senders, np.asarray(weights, np.float64)
+        tally, factors = np.zeros((len(senders.ids), 3)), ratio(self.sizes, self.totals(weights))
+        index.tally_weights(self.offsets, senders.places, weights, factors, tally)
         total, zeros, count = tally.T
-        return ratio(total, count), 2 * zeros > count
+        return senders.by_id(ratio(total, count)), senders.by_id(2 * zeros > count)
 
     def client_means(self, numbers: ndarray) -> ndarray:
         """Per client id: the mean of its members' numbers, or NaN if it has none."""
-        tally = np.zeros((self.population, 2))
-        index.tally_numbers(self.clients, np.asarray(numbers, np.float64), tally)
-        return np.where(tally[:, 1] > 0, ratio(*tally.T), np.nan)
+        senders = self.senders
+        tally = np.zeros((len(senders.ids), 2))
+        index.tally_numbers(senders.places, np.asarray(numbers, np.float64), tally)
+        return senders.by_id(np.where(tally[:, 1] > 0, ratio(*tally.T), np.nan), np.nan)
 
     def group_tasks(self, work_per_member: float) -> ndarray:
         """Bounds that share the groups out among the cores, for `run_ranges`."""

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from fedsiege.updates.rows import Updates
@@ -40,6 +41,17 @@ def joined(first: Parts[Updates], second: Parts[Updates]) -> Parts[Updates]:
     if shared is not None and second.shared is not None:
         shared = shared.joined(second.shared)
     return Parts(first.main.joined(second.main), shared)
+
+
+def by_sender(updates: Parts[Updates], numbers: list[ndarray]) -> tuple[ndarray, ndarray]:
+    """The ids of all parts' `senders`, and a line per part of their `numbers`, or 0 for none."""
+    listed = [part.senders.ids for part in updates.present()]
+    alike = all(np.array_equal(listed[0], ids) for ids in listed[1:])
+    everyone = listed[0] if alike else np.unique(np.concatenate(listed))
+    lines = np.zeros((len(listed), len(everyone)))
+    for line, ids, own in zip(lines, listed, numbers, strict=True):
+        line[slice(None) if alike else everyone.searchsorted(ids)] = own
+    return everyone, lines
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from fedsiege.core.parallel import even_bounds, run_ranges, task_count
+from fedsiege.core.parallel import run_ranges
 from fedsiege.updates.backends.choice import backend_of
 from fedsiege.updates.backends.kernels import index
 from fedsiege.updates.backends.kernels.blocks import Distances
 from fedsiege.updates.backends.protocol import Backend, Copies
 from fedsiege.updates.buffers import aligned_empty, aligned_zeros
 from fedsiege.updates.members import Members, Metric, ratio
+from fedsiege.updates.senders import gather
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,16 @@ class Updates(Members):
     @cached_property
     def upload_sizes(self) -> ndarray:
         """Rows per client id."""
-        return self.client_totals(np.ones(len(self), bool)).astype(np.int64)
+        return self.senders.by_id(self.sender_sizes)
+
+    @cached_property
+    def sender_sizes(self) -> ndarray:
+        """Rows for each of `senders.ids`."""
+        return self.senders.counts()
+
+    def renumbered(self) -> "Updates":
+        """The same rows, with each sender's place in `senders.ids` as its id."""
+        return replace(self, clients=self.senders.places, population=len(self.senders.ids))
 
     @cached_property
     def copies(self) -> Copies:
@@ -155,7 +165,7 @@ class Updates(Members):
 
     def sign_counts(self, left: int, right: int) -> tuple[ndarray, ndarray]:
         positive, negative = self._backend.sign_counts(self.values, left, right)
-        return _gather(positive, self.source), _gather(negative, self.source)
+        return gather(positive, self.source), gather(negative, self.source)
 
     def mixed(self, weigh: Callable[[Distances], object]) -> "Updates":
         """Each row replaced by a weighted sum of its group's distinct rows, which must be finite.
@@ -175,7 +185,7 @@ class Updates(Members):
 
     def of_clients(self, per_client: ndarray) -> ndarray:
         """Give each row its client's number."""
-        return _gather(per_client, self.clients)
+        return gather(per_client, self.clients)
 
     def has_rows(self, clients: ndarray, groups: ndarray) -> ndarray:
         """Whether `clients[k]` sent a row to each group in line k of the matrix `groups`."""
@@ -258,7 +268,7 @@ class Updates(Members):
 
     @cached_property
     def _squared_norms(self) -> ndarray:
-        return _gather(self.stored_squares, self.source)
+        return gather(self.stored_squares, self.source)
 
     def _scaled_rows(self, source: ndarray, scales: ndarray) -> Tensor:
         return self._backend.scaled_rows(self.values, source, scales)
@@ -284,9 +294,3 @@ def line_products(a: Tensor, b: Tensor) -> ndarray:
 def new_rows(rows: int, width: int) -> Tensor:
     """An empty float32 buffer on the CPU, on huge pages, that starts on a cache line."""
     return torch.from_numpy(aligned_empty(rows, width))
-
-
-def _gather(table: ndarray, positions: ndarray) -> ndarray:
-    out = np.empty(len(positions), table.dtype)
-    run_ranges(index.gather, even_bounds(len(out), task_count(len(out))), table, positions, out)
-    return out

@@ -32,7 +32,8 @@ class Uploads(Members):
     def __init__(self, updates: Updates) -> None:
         self.updates = updates
         self.population = updates.population
-        self.clients = np.flatnonzero(updates.upload_sizes).astype(np.int32)
+        self._listed = np.flatnonzero(updates.sender_sizes)
+        self.clients = updates.senders.ids[self._listed]
         self.offsets = np.array([0, len(self.clients)])
         self._squares: ndarray | None = None
 
@@ -53,7 +54,7 @@ class Uploads(Members):
         return self.updates.width
 
     def row_counts(self) -> ndarray:
-        return self.updates.upload_sizes[self.clients]
+        return self.updates.sender_sizes[self._listed]
 
     def sign_counts(self, left: int, right: int) -> tuple[ndarray, ndarray]:
         positive, negative = self.updates.sign_counts(left, right)
@@ -61,9 +62,9 @@ class Uploads(Members):
 
     def of_rows(self, per_member: ndarray) -> ndarray:
         """Give each row its sender's number."""
-        per_client = np.zeros(self.population, per_member.dtype)
-        per_client[self.clients] = per_member
-        return self.updates.of_clients(per_client)
+        per_listed = np.zeros(len(self.updates.senders.ids), per_member.dtype)
+        per_listed[self._listed] = per_member
+        return self.updates.senders.spread(per_listed)
 
     def at_columns(self, columns: ndarray) -> "Uploads":
         return Uploads(self.updates.at_columns(columns))
@@ -102,7 +103,7 @@ class Uploads(Members):
         visit(Distances.of(square))
 
     def over_rows(self, per_row: ndarray) -> ndarray:
-        return self.updates.client_totals(per_row)[self.clients]
+        return self.updates.senders.totals(per_row)[self._listed]
 
     def _twins(self) -> ndarray:
         """Colluders who send the same stored rows need only one line of distances between them."""

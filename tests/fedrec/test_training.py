@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -40,7 +41,9 @@ def make_cohort(histories=None, leaked=None, **options):
 def play(cohort, round=1, **given):
     network, users = cohort.network, np.arange(len(cohort.ids))
     model = Parts(network.new_table(np.random.default_rng(1)), network.new_shared())
-    return model, *cohort.train(round, users, cohort.profiles, model, **given)
+    pairs, updates = cohort.train(round, users, cohort.profiles, model, **given)
+    # The cohort writes the next round's pairs over these.
+    return model, deepcopy(pairs), updates
 
 
 def assert_matches_the_loop(cohort, oracle_loss=None, **given):

@@ -30,10 +30,16 @@ class FedAttack(Attack):
     """Pair the k lowest items with the k highest. The authors' code repeats one pair k times."""
 
     def poison_profiles(self, own: Profiles, users: Tensor, context: AttackContext) -> Profiles:
-        sizes, half = np.diff(own.offsets), len(context.model) // 2
+        # Those who sit this round out get no pairs.
+        present, half = (
+            context.all_attackers.searchsorted(context.attackers),
+            len(context.model) // 2,
+        )
+        sizes = np.zeros(len(users), np.int64)
+        sizes[present] = own.offsets[present + 1] - own.offsets[present]
         offsets = offsets_of(np.minimum(sizes, half) if self.distinct else sizes)
         lowest, highest = np.empty((2, offsets[-1]), np.int32)
-        for user, scores in enumerate(_scores(users, context)):
+        for user, scores in zip(present, _scores(users[present], context), strict=True):
             pairs = slice(offsets[user], offsets[user + 1])
             if self.distinct:
                 ranked, count = scores.argsort(), pairs.stop - pairs.start

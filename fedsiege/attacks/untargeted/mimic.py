@@ -17,5 +17,8 @@ class Mimic(Attack):
     def forge(self, context: AttackContext) -> Updates:
         honest = context.honest()
         # One ranking for the whole run, so that a group's victim changes only when it is absent.
-        preference = context.fixed_rng().permutation(context.population).astype(np.float64)
+        if "preference" not in context.state:
+            ranking = context.fixed_rng().permutation(context.population)
+            context.state["preference"] = ranking.astype(np.float64)
+        preference = np.asarray(context.state["preference"])
         return context.all_send(row_with_largest(honest, honest.of_clients(preference)))

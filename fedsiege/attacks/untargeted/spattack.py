@@ -13,11 +13,14 @@ from torch import Tensor
 
 from fedsiege.core.methods import Need
 from fedsiege.protocol.attack import Attack, AttackContext, Knowledge
-from fedsiege.updates.draws import draw_items
+from fedsiege.updates.draws import draw_items, in_item_order
 from fedsiege.updates.members import ratio
 from fedsiege.updates.noise import normal
 from fedsiege.updates.parts import Parts
-from fedsiege.updates.rows import Updates, offsets_of
+from fedsiege.updates.rows import Updates
+
+# Where a round of all the attackers keeps its index of rows for the next.
+_INDEX = "items", "senders", "offsets"
 
 
 def _cancelling(senders: Updates, context: AttackContext) -> Updates:
@@ -35,22 +38,23 @@ def _noise(context: AttackContext) -> Tensor:
 def _to_popular_items(rows: Tensor, context: AttackContext) -> Updates:
     """Each attacker sends `rows[j]` for the items j that it drew, once, by popularity."""
     state = context.state
-    if "senders" not in state:
+    if "drawn" not in state:
         degrees, largest_upload = context.popularity()
-        wanted, rng = (
-            min(largest_upload, context.row_budget or len(degrees)),
-            context.fixed_rng("items"),
+        wanted = min(largest_upload, context.row_budget or len(degrees))
+        rng = context.fixed_rng("items")
+        state["drawn"] = draw_items(degrees, len(context.all_attackers), wanted, rng)
+    everyone = len(context.attackers) == len(context.all_attackers)
+    if everyone and _INDEX[0] in state:
+        items, senders, offsets = (np.asarray(state[name]) for name in _INDEX)
+    else:
+        drawn, places = (
+            np.asarray(state["drawn"]),
+            context.all_attackers.searchsorted(context.attackers),
         )
-        chosen = draw_items(degrees, len(context.all_attackers), wanted, rng)
-        items, count = chosen.ravel(), chosen.shape[1]
-        order = items.argsort(kind="stable")
-        state["items"], state["senders"] = items[order], context.all_attackers[order // count]
-        state["offsets"] = offsets_of(np.bincount(items, minlength=len(degrees)))
-    items, senders, offsets = (np.asarray(state[key]) for key in ("items", "senders", "offsets"))
-    forged = Updates(rows, items, senders, offsets, context.population)
-    if len(context.attackers) == len(context.all_attackers):
-        return forged
-    return forged.select(np.isin(senders, context.attackers))
+        items, senders, offsets = in_item_order(drawn, places, context.attackers, len(rows))
+    if everyone:
+        state.update(zip(_INDEX, (items, senders, offsets), strict=True))
+    return Updates(rows, items, senders, offsets, context.population)
 
 
 class OmniscientDense(Attack):

@@ -25,7 +25,7 @@ _CPU_NUMBERS, _GPU_NUMBERS = 1 << 19, 1 << 25
 def train(job: Job, *, network: Network) -> None:
     local, offsets, device = job.localised(), job.pairs.offsets, job.table.device
     able = np.flatnonzero(np.diff(local.starts))
-    sizes = np.diff(offsets)[job.users[able]]
+    sizes = offsets[job.users[able] + 1] - offsets[job.users[able]]
     numbers = _CPU_NUMBERS if device.type == "cpu" else _GPU_NUMBERS
     most = numbers // (job.table.shape[1] * (job.pairs.each + 1)) if network.batches else 1
     if job.shared is not None:
@@ -71,7 +71,8 @@ class _Clients:
         rows, self.real_rows = padded(local.starts[chosen], np.diff(local.starts)[chosen])
         self.places = local.places[rows[self.real_rows]]
         self.items, self.row_mask = indices(local.items[rows], like), mask(self.real_rows, like)
-        at, real = padded(pairs.offsets[self.users], np.diff(pairs.offsets)[self.users])
+        starts = pairs.offsets[self.users]
+        at, real = padded(starts, pairs.offsets[self.users + 1] - starts)
         numbering = local if network.batches else pairs
         self.positives, self.mask = indices(numbering.positives[at], like), mask(real, like)
         self.negatives = indices(numbering.negatives.reshape(-1, pairs.each)[at], like)

@@ -58,6 +58,8 @@ class Job:
     schedule: Schedule
     extra_loss: LocalLoss | None
     seed: Callable[[], int]
+    buffer: Callable[[str, int], ndarray]
+    """Scratch int32 of a name and length, which is kept from round to round."""
     private: Tensor
     table: Tensor
     shared: Tensor | None
@@ -79,7 +81,9 @@ class Job:
         """Call it once: it fills in `senders`, and uses the cursors up."""
         pairs, (items, places) = self.pairs, np.empty((2, len(self.rows)), np.int32)
         starts = offsets_of(self.upload_sizes[self.users])
-        local = Local(starts, items, places, *map(np.empty_like, pairs[1:3]))
+        positives = self.buffer("local positives", len(pairs.positives))
+        negatives = self.buffer("local negatives", len(pairs.negatives))
+        local = Local(starts, items, places, positives, negatives)
         firsts, ids, senders = self.firsts, self.ids, self.senders
         run_tasks(
             lambda k: localise(

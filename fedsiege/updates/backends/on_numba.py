@@ -149,7 +149,7 @@ def upload_gram_times(updates: Rows, weights: ndarray) -> ndarray:
 
 
 def upload_products(updates: Rows, members: ndarray, squares: ndarray) -> tuple[ndarray, ndarray]:
-    count, sizes = len(squares), updates.upload_sizes
+    count, sizes = len(squares), updates.sender_sizes
     cost = np.concatenate([[0], np.cumsum(sizes[sizes > 0] * np.arange(count, 0, -1))])
     tasks = balanced_bounds(cost, task_count((updates.sizes**2).sum()))
     layout = updates.values.numpy(), updates.source, updates.offsets, members

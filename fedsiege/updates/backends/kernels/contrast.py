@@ -40,14 +40,14 @@ def add_contrast(
     rows: ndarray,
 ) -> None:
     """InfoNCE: each positive must pick another positive out of the next few pairs' negatives."""
-    clients, places, offsets, positives, others = pairs
+    _, places, offsets, positives, others = pairs
     starts, items, stored = sent
     width, step, ascent = model.shape[1], lanes(model), np.zeros_like(model)
     rivals, pulls = np.empty(negatives + 1, uint32), np.empty(negatives + 1, float32)
     for k in range(first, last):
-        client, start = clients[k], offsets[places[k]]
+        start = offsets[places[k]]
         count = offsets[places[k] + 1] - start
-        if count < 2 or starts[client] == starts[client + 1]:
+        if count < 2 or starts[k] == starts[k + 1]:
             continue
         size = min(negatives, count) + 1
         for pair in range(count):
@@ -74,7 +74,7 @@ def add_contrast(
                     gain += pulls[j] * load(model, rivals[j], c)
                     store(ascent, rivals[j], c, load(ascent, rivals[j], c) + pulls[j] * own)
                 store(ascent, anchor, c, load(ascent, anchor, c) + gain)
-        for at in range(starts[client], starts[client + 1]):
+        for at in range(starts[k], starts[k + 1]):
             item, row = items[at], stored[at]
             for c in range(0, width, step):
                 prefetch(rows, stored[min(at + 8, len(stored) - 1)], c)

@@ -1,6 +1,10 @@
 """Bookkeeping of which stored row each client sent to each group."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 from numpy import ndarray
 
 from fedsiege.updates.backends.kernels import kernel
@@ -23,16 +27,17 @@ def merge_groups(
     # A merge waits on each comparison. Where the same clients send to every group, as colluders
     # mostly do, a table of how many of them lie below each id places every row at once.
     usual = their_clients[their_offsets[first] : their_offsets[first + 1]]
-    below, ahead = np.empty(population, np.uint32), np.zeros(len(usual) + 1, np.uint64)
+    pays = len(usual) > 0 and population <= 2 * (our_offsets[last] - our_offsets[first])
+    below, ahead = np.empty(population * pays, np.uint32), np.zeros(len(usual) + 1, np.uint64)
     one, count = np.uint64(1), 0
-    for client in range(population):
+    for client in range(len(below)):
         below[client] = count
         count += count < len(usual) and usual[count] == client
     for group in range(first, last):
         i, i_stop = np.uint64(our_offsets[group]), np.uint64(our_offsets[group + 1])
         j, j_stop = np.uint64(their_offsets[group]), np.uint64(their_offsets[group + 1])
         senders = their_clients[j:j_stop]
-        same = len(senders) == len(usual)
+        same = pays and len(senders) == len(usual)
         for k in range(len(usual) if same else 0):
             same &= senders[k] == usual[k]
         if same:
@@ -188,6 +193,52 @@ def first_twins(
                 was[stored], became[stored], fresh = kinds[member], fresh, fresh + 1
             kinds[member] = became[stored]
     firsts = np.empty(fresh, np.int32)
-    for member in range(count - 1, -1, -1):
-        firsts[kinds[member]] = member
+    for place in range(count - 1, -1, -1):
+        firsts[kinds[place]] = place
     return firsts[kinds]
+
+
+@kernel
+def by_group(
+    wanted: ndarray, lines: ndarray, senders: ndarray, groups: int
+) -> tuple[ndarray, ndarray, ndarray]:
+    """A counting sort: each row's group and sender, and where each group's rows start."""
+    offsets = np.zeros(groups + 2, np.int64)
+    for line in lines:
+        for group in wanted[line]:
+            offsets[np.uint32(group + 2)] += 1
+    for group in range(groups):
+        offsets[group + 2] += offsets[group + 1]
+    group_of, clients = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int32)
+    for k in range(len(lines)):
+        for group in wanted[lines[k]]:
+            row = np.uint64(offsets[np.uint32(group + 1)])
+            group_of[row], clients[row] = group, senders[k]
+            offsets[np.uint32(group + 1)] += 1
+    return group_of, clients, offsets[:-1]
+
+
+@kernel
+def renumber(clients: ndarray, population: int) -> tuple[ndarray, ndarray]:
+    """The distinct ids, ascending, and each entry's place among them. It keeps a bit per id."""
+    one, six, low = np.uint64(1), np.uint64(6), np.uint64(63)
+    words, count = np.zeros(population // 64 + 1, np.uint64), 0
+    for client in clients:
+        words[np.uint64(client) >> six] |= one << (np.uint64(client) & low)
+    before = np.empty(len(words), np.int32)
+    for k in range(len(words)):
+        before[k] = count
+        count += _bits(words[k])
+    ids, places = np.empty(count, np.int32), np.empty(len(clients), np.int32)
+    for row in range(len(clients)):
+        word, bit = np.uint64(clients[row]) >> six, np.uint64(clients[row]) & low
+        places[row] = before[word] + _bits(words[word] & ((one << bit) - one))
+        ids[np.uint32(places[row])] = clients[row]
+    return ids, places
+
+
+def _count_bits(typing: Any, word: Any) -> Any:
+    return types.int64(word), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
+_bits: Any = intrinsic(_count_bits)

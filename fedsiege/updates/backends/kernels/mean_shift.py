@@ -41,7 +41,7 @@ def _distinct_points(shares: ndarray, start: int, stop: int) -> tuple[ndarray, n
         slot = count
         while table[cell] >= 0:
             if points[0, table[cell]] == shares[0, i] and points[1, table[cell]] == shares[1, i]:
-                slot = np.int64(table[cell])
+                slot = table[cell]
                 break
             cell = (cell + 1) % len(table)
         table[cell] = slot

@@ -159,7 +159,7 @@ def shared_products(
         # are handed out to the pairs, which costs as much as finding them.
         while later < groups and _same(senders, members[offsets[later] : offsets[later + 1]]):
             later += 1
-        end = min(np.searchsorted(senders, last), len(senders) - 1)
+        end = min(int(np.searchsorted(senders, last)), len(senders) - 1)
         for top in range(np.searchsorted(senders, first), end, _STRIP):
             height, others = min(_STRIP, end - top), senders[top:]
             count, padded = len(others), -(-len(others) // across) * across
