@@ -11,13 +11,9 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from fedsiege.core.errors import InputError
+from fedsiege.core.module_code import gradient_hooks
 from fedsiege.image_fl.models import MODELS, Shape
 from fedsiege.plugins.models import make_model
-
-_GRADIENT_HOOKS = {
-    "_backward_hooks": Tensor.register_hook,
-    "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
-}
 
 
 def instantiate(model: Any, shape: Shape, classes: int) -> nn.Module:
@@ -39,7 +35,7 @@ def instantiate(model: Any, shape: Shape, classes: int) -> nn.Module:
 def duplicate(module: nn.Module) -> nn.Module:
     """A deep copy that keeps gradients' hooks, and whose lambdas and hooks refer to the copy."""
     parameters = [p for p in module.parameters() if not is_lazy(p)]
-    held = [*_held(module), *(hook for p in parameters for _, hook in _gradient_hooks(p))]
+    held = [*_held(module), *(hook for p in parameters for _, hook in gradient_hooks(p))]
     # weight_norm keeps a weight that is part of a graph, which torch refuses to copy.
     copies: dict[int, Any] = {
         id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf
@@ -54,7 +50,7 @@ def duplicate(module: nn.Module) -> nn.Module:
     for p in parameters:
         if (twin := copies.get(id(p))) is not None:
             vars(twin).update(vars(p))
-            for register, hook in _gradient_hooks(p):
+            for register, hook in gradient_hooks(p):
                 register(twin, deepcopy(hook, copies))
     # A scripted module's copy forgets which parameters are trained.
     for p, twin in zip(module.parameters(), copy.parameters(), strict=True):
@@ -64,20 +60,6 @@ def duplicate(module: nn.Module) -> nn.Module:
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
-
-
-def is_hooked(layer: nn.Module) -> bool:
-    """Whether it runs code that is not its class's."""
-    shared = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
-    own = layer._forward_hooks, layer._forward_pre_hooks, "forward" in vars(layer)
-    return any((*shared, *own)) or hooks_gradients(layer)
-
-
-def hooks_gradients(layer: nn.Module) -> bool:
-    """Whether a hook may change its backward pass."""
-    shared = nn.modules.module._global_backward_hooks, nn.modules.module._global_backward_pre_hooks
-    on_parameters = map(_gradient_hooks, layer.parameters(recurse=False))
-    return any((*shared, layer._backward_hooks, layer._backward_pre_hooks, *on_parameters))
 
 
 class Attributes:
@@ -106,13 +88,6 @@ def _held(module: nn.Module) -> Iterator[Any]:
             if isinstance(value, dict | list | tuple | set) and id(value) not in opened:
                 opened.add(id(value))
                 waiting.append(value.values() if isinstance(value, dict) else value)
-
-
-def _gradient_hooks(parameter: Tensor) -> list[tuple[Any, Any]]:
-    kinds = _GRADIENT_HOOKS.items()
-    return [
-        (add, hook) for kind, add in kinds for hook in (getattr(parameter, kind) or {}).values()
-    ]
 
 
 def _with_empty_cells(function: FunctionType) -> FunctionType:

@@ -102,7 +102,7 @@ def test_uploads_match_a_loop_over_clients(options, by_autograd):
 def test_a_user_s_module_matches_the_loop(model, options):
     cohort = make_cohort(model=model, **options | {"dimension": 6, "client_rate": 0.3})
     assert cohort.network.batches == (model in BATCHED)
-    assert_matches_the_loop(cohort)
+    assert_matches_the_loop(cohort, trainer=partial(autograd.train, network=cohort.network))
 
 
 def test_a_further_loss_joins_the_mean_loss():

@@ -29,20 +29,24 @@ def twin_of(model):
 class Block(nn.Module):
     def __init__(self, inputs, outputs, stride):
         super().__init__()
-        self.a, self.a_norm = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), _norm(outputs)
-        self.b, self.b_norm = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), _norm(outputs)
+        self.a, self.a_norm = (
+            nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(outputs),
+        )
+        self.b, self.b_norm = (
+            nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False),
+            nn.BatchNorm2d(outputs),
+        )
         self.relu, self.shortcut = nn.ReLU(inplace=True), nn.Identity()
         if stride > 1:
-            self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride), _norm(outputs))
+            self.shortcut = nn.Sequential(
+                nn.Conv2d(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)
+            )
 
     def forward(self, x):
         out = self.b_norm(self.b(self.relu(self.a_norm(self.a(x)))))
         out += self.shortcut(x)
         return self.relu(out)
-
-
-def _norm(channels):
-    return nn.BatchNorm2d(channels)
 
 
 def residual(shape, classes):
@@ -77,6 +81,23 @@ class ChangesAView(nn.Module):
         return self.head(flat + before.reshape(x.size(0), -1))
 
 
+class Gated(nn.Module):
+    """With squeeze and excitation, and a swish that is written out."""
+
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.first = nn.Sequential(
+            nn.PReLU(), nn.Conv2d(shape[0], 3, 3), nn.ZeroPad2d((1, 0, 2, 1))
+        )
+        self.slopes, self.head = nn.PReLU(3), nn.LazyLinear(classes)
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(3, 3, 1), nn.Hardsigmoid())
+
+    def forward(self, x):
+        x = self.slopes(self.first(x))
+        x = self.gate(x) * x
+        return self.head(torch.flatten(x * torch.sigmoid(x), 1))
+
+
 def dropped(shape, classes):
     first = nn.Conv2d(shape[0], 4, 3), nn.Dropout2d(0.25), nn.MaxPool2d(2), nn.ReLU()
     hidden = nn.LazyLinear(18), nn.ReLU(), nn.Dropout(0.5), nn.Linear(18, 9), nn.Sigmoid()
@@ -88,4 +109,4 @@ def normed_dense(shape, classes):
     return nn.Sequential(*first, nn.Linear(17, 32), nn.LayerNorm(32), nn.Linear(32, classes))
 
 
-TYPICAL = Tutorial, residual, Branches, ChangesAView, dropped, normed_dense
+TYPICAL = Tutorial, residual, Branches, ChangesAView, Gated, dropped, normed_dense

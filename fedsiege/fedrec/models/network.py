@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
 from fedsiege.fedrec.models.base import History, Recommender
+from fedsiege.fedrec.models.forms import Form, LinearForm, NeuralForm, form_of
 from fedsiege.fedrec.models.layout import layout_of
 from fedsiege.fedrec.models.loading import build_module
+from fedsiege.fedrec.models.mf import MatrixFactorisation
+from fedsiege.fedrec.models.ncf import NeuralCollaborativeFiltering
+from fedsiege.fedrec.models.pfedrec import PFedRec
 from fedsiege.fedrec.options import RecOptions
 from fedsiege.updates.rows import new_rows
 
@@ -45,6 +50,16 @@ class Network:
         self.scores_strangers = True
         """Whether a user with no history gets finite scores."""
         self._copies = threading.local()
+
+    @cached_property
+    def form(self) -> Form | None:
+        """Which compiled trainers can train it."""
+        module = self.module
+        if type(module) in (MatrixFactorisation, PFedRec):
+            return LinearForm(biased=type(module) is PFedRec)
+        if type(module) is NeuralCollaborativeFiltering:
+            return NeuralForm(module.hidden, None)
+        return form_of(module, (self.private, self.table, self.shared), self.items)
 
     def new_users(self, count: int, rng: np.random.Generator) -> Tensor:
         if self.module.draws_vectors:

@@ -16,6 +16,7 @@ from fedsiege.fedrec.models.network import Network
 from fedsiege.fedrec.padding import by_size, indices, mask, padded
 from fedsiege.fedrec.pairs import Local
 from fedsiege.fedrec.trainers.job import Job
+from fedsiege.fedrec.trainers.lookups import QuickLookups, copy_rows
 from fedsiege.protocol.local_loss import LocalView
 
 # Numbers of item vectors in a batch: about a core's cache, and enough to keep a GPU busy.
@@ -104,10 +105,7 @@ class _Clients:
                 own.shared = own.shared - schedule.shared_rate * scale * down.shared
         assert rows is not None and sent is not None
         job.private[users] = own.private
-        real = indices(np.flatnonzero(self.real_rows), rows)
-        job.rows.index_copy_(
-            0, indices(self.places, rows), rows.flatten(0, 1).index_select(0, real)
-        )
+        copy_rows(rows.flatten(0, 1), np.flatnonzero(self.real_rows), job.rows, self.places)
         if job.shared_rows is not None:
             job.shared_rows[indices(self.chosen, sent)] = sent
 
@@ -119,7 +117,8 @@ class _Clients:
         table = vectors if network.batches else job.table.index_copy(0, self.items[0], vectors[0])
         work = partial(client_losses, kind="bce" if job.schedule.bce else "bpr")
         given = self.positives[:, step], self.negatives[:, step], self.positives, self.mask
-        losses = network.for_users(work, private, table, shared, *given, training=True)
+        with QuickLookups() if network.batches and table.is_cpu else nullcontext():
+            losses = network.for_users(work, private, table, shared, *given, training=True)
         total = (losses * self.mask[:, step]).sum()
         if job.extra_loss:
             ids = indices(job.ids[self.users], vectors)

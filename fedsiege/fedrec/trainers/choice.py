@@ -2,22 +2,20 @@
 
 from functools import partial
 
-from fedsiege.fedrec.models.mf import MatrixFactorisation
-from fedsiege.fedrec.models.ncf import NeuralCollaborativeFiltering
+from fedsiege.fedrec.models.forms import LinearForm, NeuralForm
 from fedsiege.fedrec.models.network import Network
-from fedsiege.fedrec.models.pfedrec import PFedRec
 from fedsiege.fedrec.trainers import autograd, bpr, linear, neural
 from fedsiege.fedrec.trainers.job import Job, Trainer
 
 
 def choose_trainer(network: Network, job: Job) -> Trainer:
-    kind, options, schedule = type(network.module), network.options, job.schedule
-    whole = options.batch_size is None
-    if job.table.is_cpu and job.extra_loss is None:
-        if kind is MatrixFactorisation and whole and not schedule.bce and job.pairs.each == 1:
+    form = network.form if job.table.is_cpu and job.extra_loss is None else None
+    schedule, alternates = job.schedule, network.module.alternates
+    whole = network.options.batch_size is None
+    if isinstance(form, LinearForm):
+        if whole and job.pairs.each == 1 and not (schedule.bce or form.biased or alternates):
             return bpr.train
-        if kind in (MatrixFactorisation, PFedRec):
-            return partial(linear.train, alternates=network.module.alternates)
-        if kind is NeuralCollaborativeFiltering and whole and schedule.passes == 1:
-            return partial(neural.train, hidden=network.module.hidden)  # type: ignore[arg-type]
+        return partial(linear.train, alternates=alternates)
+    if isinstance(form, NeuralForm) and whole and schedule.passes == 1:
+        return partial(neural.train, hidden=form.hidden, order=form.order)
     return partial(autograd.train, network=network)

@@ -24,13 +24,22 @@ Layers = tuple[ndarray, ndarray, ndarray, ndarray]
 _BLOCK = 64
 
 
-def train(job: Job, *, hidden: tuple[int, ...]) -> None:
+def train(job: Job, *, hidden: tuple[int, ...], order: ndarray | None) -> None:
+    """`order` has the place of each shared weight, if a user's module lays them out its own way."""
     assert job.shared is not None and job.shared_rows is not None
     table, firsts = job.table.numpy(), job.firsts
-    network = _lay_out(job.shared, table.shape[1], hidden)
+    network = _lay_out(
+        job.shared if order is None else job.shared[:, order], table.shape[1], hidden
+    )
     given = job.pairs, job.localised(), job.private.numpy(), table, network, job.schedule
     out = job.rows.numpy(), job.shared_rows.numpy()
-    run_tasks(lambda k: _train(firsts[k], job.parts[k], *given, *out), len(job.parts))
+
+    def task(k: int) -> None:
+        _train(firsts[k], job.parts[k], *given, *out)
+        if order is not None:
+            _move_to(out[1][firsts[k] : firsts[k + 1]], order)
+
+    run_tasks(task, len(job.parts))
 
 
 def scorer(
@@ -60,6 +69,16 @@ def _lay_out(shared: Tensor, width: int, hidden: tuple[int, ...]) -> Layers:
         matrix = slice(start, start + inputs * outputs)
         flipped[matrix] = weights[matrix].reshape(outputs, inputs).T.ravel()
     return widths, starts, weights, flipped
+
+
+@kernel
+def _move_to(rows: ndarray, places: ndarray) -> None:
+    """In each row, move number i to `places[i]`."""
+    moved = np.flatnonzero(places != np.arange(len(places)))
+    for k in range(len(rows) if len(moved) else 0):
+        row, before = rows[k], rows[k, : moved[-1] + 1].copy()
+        for i in range(len(before)):
+            row[uint64(places[i])] = before[i]
 
 
 @kernel

@@ -32,7 +32,7 @@ class Stage:
     may_share_pushes: ClassVar[bool] = False
     """Whether its pushes may be those of its inputs."""
     reads_outputs: ClassVar[bool] = False
-    """Whether its backward pass needs outputs that no later stage has overwritten."""
+    """Whether it relies on no later stage overwriting its outputs."""
 
     def __init__(self, wires: Wires) -> None:
         self.wires = wires

@@ -1,12 +1,13 @@
-"""Stages that treat each number alone: activations, dropout, sums and joins."""
+"""Stages that treat each number alone: activations, dropout, sums, products and joins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
+from torch import Tensor
 
 from fedsiege.image_fl.kernels import dense, dropout
 from fedsiege.image_fl.kernels.tiles import LINE
@@ -35,6 +36,10 @@ ACTIVATIONS: dict[str, tuple[_Work, _Work]] = {
     "hardswish": (
         lambda x, y: _aten.hardswish.out(x, out=y),
         lambda x, y, p, out: out.copy_(_aten.hardswish_backward(p, x)),
+    ),
+    "hardsigmoid": (
+        lambda x, y: _aten.hardsigmoid.out(x, out=y),
+        lambda x, y, p, out: _aten.hardsigmoid_backward.grad_input(p, x, grad_input=out),
     ),
     "gelu": (
         lambda x, y, how: _aten.gelu.out(x, approximate=how, out=y),
@@ -74,13 +79,33 @@ class Activation(Stage):
         super().__init__(wires)
         (self.function, self.gradient), self.settings = ACTIVATIONS[name], settings
         numbers = self.inputs, self.outputs, self.pushes, *wires.input_pushes
-        self.tensors = cache(lambda groups: [torch.from_numpy(part[:groups]) for part in numbers])
+        self.tensors = _as_tensors(numbers)
 
     def forward(self, step: Step) -> None:
         self.function(*self.tensors(step.groups)[:2], *self.settings)
 
     def backward(self, step: Step) -> None:
         self.gradient(*self.tensors(step.groups), *self.settings)
+
+
+class Prelu(Stage):
+    """Its weights are the slope below zero, of each channel or of all."""
+
+    def __init__(self, wires: Wires) -> None:
+        super().__init__(wires)
+        self.slopes = torch.from_numpy(self.weights[0])
+        numbers = self.inputs, self.outputs, self.pushes, *wires.input_pushes
+        self.tensors = _as_tensors([a.reshape(len(a), len(self.slopes), -1) for a in numbers])
+
+    def forward(self, step: Step) -> None:
+        x, y, *_ = self.tensors(step.groups)
+        y.copy_(torch.prelu(x, self.slopes))
+
+    def backward(self, step: Step) -> None:
+        x, _, pushes, *below = self.tensors(step.groups)
+        for target in below:
+            torch.where(x > 0, pushes, pushes * self.slopes[:, None], out=target)
+        self.slopes += x.clamp(max=0).mul_(pushes).sum((0, 2))
 
 
 class _Mask(Stage):
@@ -132,6 +157,46 @@ class Sum(Stage):
             _moved(self.pushes, below, step)
 
 
+class Product(Stage):
+    """The second input has a number for each of the first one's, or for each of its channels."""
+
+    def __init__(self, wires: Wires) -> None:
+        super().__init__(wires)
+        groups, units, _ = wires.inputs[1].shape
+        numbers = *wires.inputs, self.outputs, self.pushes, *wires.input_pushes
+        self.tensors = _as_tensors([part.reshape(groups, units, -1, LINE) for part in numbers])
+
+    def forward(self, step: Step) -> None:
+        first, second, outputs, *_ = self.tensors(step.groups)
+        torch.mul(first, second, out=outputs)
+
+    def backward(self, step: Step) -> None:
+        first, second, _, pushes, to_first, to_second = self.tensors(step.groups)
+        torch.sum(torch.mul(pushes, first, out=to_first), 2, keepdim=True, out=to_second)
+        torch.mul(pushes, second, out=to_first)
+
+
+class Pad(Stage):
+    """Zeros around each channel. Nothing overwrites them."""
+
+    reads_outputs = True
+
+    def __init__(self, wires: Wires, shape: tuple[int, int], margins: tuple[int, ...]) -> None:
+        super().__init__(wires)
+        (height, width), (left, right, top, bottom) = shape, margins
+        padded = len(self.inputs), -1, top + height + bottom, left + width + right, LINE
+        self.inside, self.inside_pushes = (
+            part.reshape(padded)[:, :, top : top + height, left : left + width]
+            for part in (self.outputs, self.pushes)
+        )
+
+    def forward(self, step: Step) -> None:
+        _moved(self.inputs.reshape(self.inside.shape), self.inside, step)
+
+    def backward(self, step: Step) -> None:
+        _moved(self.inside_pushes, self.wires.input_pushes[0].reshape(self.inside.shape), step)
+
+
 class Join(Stage):
     """Its inputs' channels, one after another."""
 
@@ -150,6 +215,11 @@ def dropout_factors(groups: int, units: int, seed: int, layer: int, share: float
     factors = np.ones((groups, units, LINE), np.float32)
     dropout.drop(factors.reshape(-1), seed, layer, share)
     return factors
+
+
+def _as_tensors(numbers: Sequence[ndarray]) -> Callable[[int], list[Tensor]]:
+    """From a number of groups to that many of each array."""
+    return cache(lambda groups: [torch.from_numpy(part[:groups]) for part in numbers])
 
 
 def _moved(source: ndarray, target: ndarray, step: Step) -> ndarray:

@@ -16,7 +16,16 @@ from fedsiege.image_fl.stages.base import Stage
 from fedsiege.image_fl.stages.convolution import Axis, Convolution
 from fedsiege.image_fl.stages.linear import Linear
 from fedsiege.image_fl.stages.norms import Norm, StoredNorm
-from fedsiege.image_fl.stages.pointwise import Activation, Dropout, Join, Relu, Sum
+from fedsiege.image_fl.stages.pointwise import (
+    Activation,
+    Dropout,
+    Join,
+    Pad,
+    Prelu,
+    Product,
+    Relu,
+    Sum,
+)
 from fedsiege.image_fl.stages.pooling import MaxPool, MeanPool, Sides
 
 
@@ -198,6 +207,17 @@ def _relu(result: Tensor, input: Tensor, inplace: bool = False) -> Call:
     return Call(Relu, [input])
 
 
+@_reads("prelu")
+def _prelu(result: Tensor, input: Tensor, weight: Tensor) -> Call:
+    return Call(Prelu, [input], tensors=[weight])
+
+
+@_reads("pad")
+def _pad(result: Tensor, input: Tensor, pad: Sequence[int], *, mode: str, value: Any) -> Call:
+    require(input.ndim == len(pad) == 4 and min(pad) >= 0 and mode == "constant" and not value)
+    return Call(Pad, [input], {"shape": tuple(input.shape[2:]), "margins": tuple(pad)})
+
+
 def _activation(name: str, kernel: str, *fixed: float, **defaults: Any) -> None:
     """The kernel's settings are the call's, in the order of `defaults`, and then `fixed`."""
 
@@ -210,7 +230,7 @@ def _activation(name: str, kernel: str, *fixed: float, **defaults: Any) -> None:
         return _activated(input, kernel, *settings.values(), *fixed)
 
 
-for _name in "tanh", "sigmoid", "silu", "mish", "hardswish":
+for _name in "tanh", "sigmoid", "silu", "mish", "hardswish", "hardsigmoid":
     _activation(_name, _name)
 _activation("gelu", "gelu", approximate="none")
 _activation("leaky_relu", "leaky_relu", negative_slope=0.01)
@@ -257,8 +277,13 @@ def _subtract(result: Tensor, input: Tensor, other: float) -> Call:
 
 
 @_reads("mul")
-def _multiply(result: Tensor, input: Tensor, other: float) -> Call:
-    return _activated(input, "affine", other, 0)
+def _multiply(result: Tensor, input: Tensor, other: Any) -> Call:
+    if not isinstance(other, Tensor):
+        return _activated(input, "affine", other, 0)
+    whole, factors = (input, other) if input.shape == result.shape else (other, input)
+    by_channel = *result.shape[:2], *[1] * (result.ndim - 2)
+    require(whole.shape == result.shape and factors.shape in (result.shape, by_channel))
+    return Call(Product, [whole, factors])
 
 
 @_reads("div")

@@ -8,15 +8,15 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fedsiege.core.devices import seeded
+from fedsiege.core.module_code import is_pure
 from fedsiege.image_fl.batches import Batches, Job, read_only
 from fedsiege.image_fl.kernels.tiles import LINE, round_up
 from fedsiege.image_fl.models import Residual
-from fedsiege.image_fl.modules import duplicate, is_hooked
+from fedsiege.image_fl.modules import duplicate
 from fedsiege.image_fl.network import EXAMPLES, Network, flattened
 from fedsiege.image_fl.stages.norms import StoredNorm
 from fedsiege.image_fl.stages.pointwise import Dropout
 from fedsiege.image_fl.tracing.calls import require
-from fedsiege.image_fl.tracing.purity import is_pure
 from fedsiege.image_fl.tracing.recorder import outline, record
 from fedsiege.image_fl.trainers.autograd import backward, or_zeros
 from fedsiege.image_fl.trainers.compiled import CompiledScorer, CompiledTrainer
@@ -97,12 +97,11 @@ def _traced(
 
 def _may_trace(network: Network) -> bool:
     module = network.module
-    # The built-in resnet stays on torch's kernels, whose rounding its stored results have.
-    unfit = torch.jit.ScriptModule, Residual
     return (
         (network.is_built_in or network.image_bytes <= _MOST_IMAGE_BYTES)
         and not network.keeps_state
-        and not any(isinstance(layer, unfit) or is_hooked(layer) for layer in module.modules())
+        # The built-in resnet stays on torch's kernels, whose rounding its stored results have.
+        and not any(isinstance(layer, Residual) for layer in module.modules())
         and all(type(p) is nn.Parameter for p in module.parameters())
         and is_pure(module)
     )

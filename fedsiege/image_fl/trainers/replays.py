@@ -9,8 +9,8 @@ from threading import Lock
 import torch
 from torch import Tensor, nn
 
+from fedsiege.core.module_code import is_hooked
 from fedsiege.image_fl import models
-from fedsiege.image_fl.modules import is_hooked
 
 # The first runs set the libraries up, and show that recording will pay.
 _RUNS_BEFORE_RECORDING = 2

@@ -10,7 +10,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedsiege.core.devices import seeded
-from fedsiege.image_fl.modules import duplicate, hooks_gradients
+from fedsiege.core.module_code import hooks_gradients
+from fedsiege.image_fl.modules import duplicate
 from fedsiege.image_fl.network import Network
 from fedsiege.image_fl.trainers.autograd import backward, or_zeros
 from fedsiege.image_fl.trainers.mapped import Mapped, as_stacked

@@ -1,4 +1,4 @@
-"""Whether a module's own Python does the same at every call, so that one trace stands for all."""
+"""The Python that a user's torch module runs, and whether one trace stands for every call."""
 
 import builtins
 import dis
@@ -9,25 +9,55 @@ from types import CodeType, FunctionType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 _LIBRARIES = {"torch", "math", "operator", "_operator", "numpy"}
 _BUILTINS = [
     *(abs, all, any, bool, dict, enumerate, float, getattr, hasattr, int, isinstance, len, list),
     *(max, min, range, reversed, round, str, sum, super, tuple, type, zip),
 ]
-_CONSTANTS = Number, str, NoneType, range, torch.Tensor, torch.dtype, torch.device
+_CONSTANTS = Number, str, NoneType, range, Tensor, torch.dtype, torch.device
 _WRITES = {"STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "IMPORT_NAME"}
 # Parts of the trusted libraries that draw or remember numbers where a trace cannot see it.
 _UNSEEN = {"random", "seed", "initial_seed", "manual_seed", "default_generator", "backends"}
+_CHANGES = {"append", "extend", "insert", "pop", "remove", "reverse", "setdefault", "update"}
+_GRADIENT_HOOKS = {
+    "_backward_hooks": Tensor.register_hook,
+    "_post_accumulate_grad_hooks": Tensor.register_post_accumulate_grad_hook,
+}
 
 
-def is_pure(module: nn.Module) -> bool:
-    """Its code may read constants and layers, and call torch or code that passes this test.
+def is_hooked(layer: nn.Module) -> bool:
+    """Whether it runs code that is not its class's."""
+    shared = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
+    own = layer._forward_hooks, layer._forward_pre_hooks, "forward" in vars(layer)
+    return any((*shared, *own)) or hooks_gradients(layer)
+
+
+def hooks_gradients(layer: nn.Module) -> bool:
+    """Whether a hook may change its backward pass."""
+    shared = nn.modules.module._global_backward_hooks, nn.modules.module._global_backward_pre_hooks
+    on_parameters = map(gradient_hooks, layer.parameters(recurse=False))
+    return any((*shared, layer._backward_hooks, layer._backward_pre_hooks, *on_parameters))
+
+
+def gradient_hooks(parameter: Tensor) -> list[tuple[Any, Any]]:
+    kinds = _GRADIENT_HOOKS.items()
+    return [
+        (add, hook) for kind, add in kinds for hook in (getattr(parameter, kind) or {}).values()
+    ]
+
+
+def is_pure(module: nn.Module, *methods: str) -> bool:
+    """Its methods may read constants and layers, and call torch or code that passes this test.
 
     A trace sees what is done to tensors, but not a counter, a clock or another library's draws.
     """
-    return _Reader(module).attribute("forward", "__call__", "__getattr__")
+    if any(isinstance(m, torch.jit.ScriptModule) or is_hooked(m) for m in module.modules()):
+        return False
+    reader = _Reader(module)
+    harmless = reader.attribute(*methods, "forward", "__call__", "__getattr__")
+    return harmless and not (reader.reads_lists and reader.names & _CHANGES)
 
 
 class _Reader:
@@ -36,22 +66,24 @@ class _Reader:
         classes = {kind for layer in self._layers for kind in type(layer).__mro__}
         own = [kind for kind in classes if _library(kind) not in ("torch", "builtins")]
         self._spaces = [vars(holder) for holder in (*self._layers, *own)]
-        self._names: set[str] = set()
+        self.names: set[str] = set()
+        self.reads_lists = False
         self._functions: set[FunctionType] = set()
 
     def attribute(self, *names: str) -> bool:
-        """Whatever any layer holds under these names. `Network` notices if its lists change."""
-        new = set(names) - self._names
-        self._names |= new
+        """Whatever any layer holds under these names."""
+        new = set(names) - self.names
+        self.names |= new
         held = [space[name] for space in self._spaces for name in new if name in space]
-        return not new & _UNSEEN and all(self._value(v, tuple | list | dict) for v in held)
+        return not new & _UNSEEN and all(map(self._value, held))
 
-    def _value(self, value: Any, containers: Any = tuple) -> bool:
+    def _value(self, value: Any) -> bool:
         if isinstance(value, Namespace | SimpleNamespace):
             return self._value(tuple(vars(value).values()))
-        if isinstance(value, containers):
+        if isinstance(value, tuple | list | dict):
+            self.reads_lists |= not isinstance(value, tuple)
             items = value.values() if isinstance(value, dict) else value
-            return all(self._value(item, containers) for item in items)
+            return all(map(self._value, items))
         if isinstance(value, staticmethod | classmethod):
             return self._value(value.__func__)
         if isinstance(value, property):
