@@ -13,7 +13,7 @@ from benchmarks.pages import write_table
 from benchmarks.tables import as_tables
 
 SECTIONS = (
-    *("dense", "image", "rec", "models", "methods", "features", "scale"),
+    *("dense", "image", "rec", "models", "own_models", "methods", "features", "scale"),
     *("solvers", "loading", "sweeps", "commands", "grid", "audits"),
     *("gpu", "sparse_gpu", "rec_gpu"),
 )

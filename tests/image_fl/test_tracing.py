@@ -20,7 +20,7 @@ from fedsiege.image_fl.trainers.autograd import AutogradTrainer
 from fedsiege.image_fl.trainers.compiled import CompiledScorer, CompiledTrainer
 from fedsiege.image_fl.trainers.planning import scoring_plan, training_plan
 from fedsiege.image_fl.trainers.sgd import Sgd
-from tests.image_fl.helpers import assert_matches_oracle, random_job
+from tests.image_fl.helpers import assert_matches_oracle, oracle_update, random_job
 from tests.image_fl.typical import TYPICAL, Tutorial, dropped, twin_of
 from tests.image_fl.unusual import around, mlp
 
@@ -97,7 +97,7 @@ def random_layers(seed):
     return nn.Sequential(*layers, nn.Linear(width, 3, bias=pick(*either)))
 
 
-@pytest.mark.parametrize("seed", range(2 * len(ACTIVATIONS)))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_stack_of_known_layers_matches_torch(seed):
     network = Network(lambda: random_layers(seed), (2, 37, 34), 3, seed)
     assert_compiled_as_torch_runs_it(network, batch=7 + seed)
@@ -190,6 +190,16 @@ def test_a_stage_that_differs_from_torch_is_not_relied_on(monkeypatch):
 def test_autograd_drops_what_the_kernels_drop():
     network = Network(dropped, DIGITS, 3, seed=0)
     assert_matches_oracle(AutogradTrainer(network, CPU), network, random_job(DIGITS, 3, [9]), 1)
+
+
+def test_a_lone_image_is_taken_twice_where_the_model_needs_two():
+    network = Network(mlp(nn.Dropout(0.5), nn.BatchNorm1d(12)), DIGITS, 3, seed=0)
+    lone, out = random_job(DIGITS, 3, [1], Schedule(0, 1, 1, None)), torch.empty(1, network.size)
+    CompiledTrainer(training_plan(network, 1)).train(network.initial_weights(), lone, Sgd(1.0), out)
+    samples, bounds, seed = lone.batches(0)
+    twice = lone._replace(batches=lambda _: (samples.repeat(2), 2 * bounds, seed))
+    expected = oracle_update(network.module, twice, 0, 1.0)
+    assert (out[0] - expected).norm() < 1e-3 * expected.norm()
 
 
 def test_wide_convolutions_on_a_few_images_stay_on_torch():

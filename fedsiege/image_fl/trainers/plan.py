@@ -32,10 +32,12 @@ class Layer(NamedTuple):
 
 
 class Plan:
-    def __init__(self, graph: fx.Graph, shapes: Mapping[str, Sequence[int]]) -> None:
+    def __init__(self, graph: fx.Graph, shapes: Mapping[str, Sequence[int]], fewest: int) -> None:
         """`shapes` are those of the tensors in a vector of weights. Each may be used once."""
         used = [name for node in graph.nodes for name in node.meta.get("tensors", ())]
         require(len(set(used)) == len(used) and set(used) <= set(shapes))
+        self.fewest = fewest
+        """The smallest batch that the model takes."""
         self.uses_all = len(used) == len(shapes)
         self.convolved, self.multiplied = (
             sum(

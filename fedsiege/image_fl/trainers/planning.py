@@ -90,7 +90,7 @@ def _traced(
             reading = network.readings[module.training]
             first, *others = (record(module, b, reading, training=training) for b in batches)
         require(all(outline(other) == outline(first) for other in others))
-        return Plan(first, shapes)
+        return Plan(first, shapes, network.fewest)
     except Exception:  # The model is known to work, so the fault is the trace's.
         return None
 

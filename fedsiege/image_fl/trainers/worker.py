@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy import ndarray
 
-from fedsiege.image_fl.batches import Batches, read_only
+from fedsiege.image_fl.batches import Batches, at_least, read_only
 from fedsiege.image_fl.kernels import dense
 from fedsiege.image_fl.kernels.groups import from_groups, to_groups
 from fedsiege.image_fl.kernels.tiles import LINE
@@ -28,7 +28,7 @@ class Worker:
     ) -> None:
         samples, bounds, seed = batches
         self.weights[:] = start
-        self._make_room(int(bounds[1]))
+        self._make_room(max(int(bounds[1]), self.plan.fewest))
         if sgd.is_plain:
             self._descend(images, labels, batches, sgd.rate)
             return
@@ -57,7 +57,8 @@ class Worker:
             dense.descend(images, labels, samples, bounds, rate, *self.head, 1)
             return
         for seed, (start, stop) in enumerate(pairwise(bounds.tolist()), first_seed):
-            batch, step = samples[start:stop], Step(stop - start, groups_of(stop - start), seed)
+            batch = at_least(self.plan.fewest, samples[start:stop])
+            step = Step(len(batch), groups_of(len(batch)), seed)
             features, each = self._features(images, batch, step)
             whole, body = np.array([0, step.images]), self.body
             dense.descend(features, read_only(labels[batch]), each, whole, rate, *self.head, 0)
