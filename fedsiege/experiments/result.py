@@ -58,7 +58,10 @@ class Result(_Attachments):
     data: dict[str, Any]
     """Facts about the data, such as the numbers of users and items."""
     metrics: dict[str, float]
-    """Of the last round. Detection rates are averaged over the rounds."""
+    """Of the last round. Detection rates are averaged over the rounds.
+
+    Where `data` has a `user_sample`, each ranking metric's standard error is here as `NAME_se`.
+    """
     baseline: dict[str, float]
     """The same metrics for the most popular items, or for the majority class."""
     seconds_per_round: float
@@ -104,7 +107,7 @@ class Result(_Attachments):
 
     @property
     def users(self) -> "pd.DataFrame":
-        """Each user's rank and hits, or each image client's accuracy."""
+        """Each evaluated user's rank and hits, or each image client's accuracy."""
         import pandas as pd
 
         return pd.DataFrame(self.trained().users())

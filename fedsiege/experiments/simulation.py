@@ -36,6 +36,8 @@ _OWN_FIELDS = (
     "backdoor_success",
     "er@5",
     "er@10",
+    "er@5_se",
+    "er@10_se",
     "attack_sent_nothing",
     *AVERAGED,
 )
@@ -102,7 +104,7 @@ class Simulation:
             roster = self._participants(number, attacking)
             played = self._play(number, roster)
             aggregate = played.aggregate
-            finite = all(isfinite(part.abs().max()) for part in self.model.present())
+            finite = all(isfinite(end) for part in self.model.present() for end in part.aminmax())
             self.diverged = not finite or _blown_up(played.honest, aggregate)
             record: Record = {"round": number, "seconds": perf_counter() - began}
             for name in self._own_fields.intersection(aggregate.notes):

@@ -37,8 +37,8 @@ def top_items(result: Result, user_id: str, k: int) -> dict[str, Any]:
     trained = result.trained()
     if not isinstance(trained, TrainedRecommender):
         raise InputError("only a rec run can recommend, and this is an image run")
-    user, columns = trained.user_index.place(user_id), trained.users()
-    ranks = {key: columns[key][user] if key in columns else nan for key in ("rank", "target_rank")}
+    columns = trained.users(only=(user := trained.user_index.place(user_id)))
+    ranks = {key: columns[key][0] if key in columns else nan for key in ("rank", "target_rank")}
     return {
         "attack": result.config["attack"],
         "defense": result.config["defense"],
@@ -46,5 +46,5 @@ def top_items(result: Result, user_id: str, k: int) -> dict[str, Any]:
         "items": result.recommend(user_id, k),
         "held_out": trained.data.item_ids[trained.held_out(user)].tolist(),
         "targets": result.data.get("targets", []),
-        "malicious": bool(columns["malicious"][user]),
+        "malicious": bool(columns["malicious"][0]),
     } | {key: int(rank) if isfinite(rank) else None for key, rank in ranks.items()}

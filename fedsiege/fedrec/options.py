@@ -1,9 +1,10 @@
 """The options of a recommender run."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, field_validator
 
 from fedsiege.core.options import Count, ItemCount, RunOptions, Scope, Share
 
@@ -99,6 +100,9 @@ class RecOptions(RunOptions):
     """How many cold, random or popular targets."""
     row_budget: Count | None = None
     """The rows that each attacker may send. By default 60 for promotion, and otherwise all."""
+    eval_users: Annotated[int, Field(ge=2)] | Literal["auto", "all"] = "auto"
+    """How many users to evaluate, as a fixed sample with standard errors, or all. auto takes
+    5,000 where ranking everyone would dominate the run, and otherwise all."""
     device: str = "cpu"
     """cpu, cuda or cuda:N. auto takes a GPU when there is one."""
 
@@ -163,6 +167,14 @@ class RecOptions(RunOptions):
         if value and value > 1e38:
             raise ValueError("training is in float32, so it must be at most 1e38")
         return value
+
+    @field_validator("eval_users", mode="wrap")
+    @classmethod
+    def _count_or_word(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("give a whole number from 2, all or auto") from None
 
     @field_validator("targets", mode="before")
     @classmethod

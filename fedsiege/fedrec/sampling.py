@@ -58,11 +58,15 @@ def draw_rivals(
     train: ndarray,
     test_offsets: ndarray,
     test: ndarray,
+    streams: ndarray,
     items: int,
     key: uint64,
     out: ndarray,
 ) -> None:
-    """Fill each user's line with distinct items outside their history, or all there are."""
+    """Fill each user's line with distinct items outside their history, or all there are.
+
+    `streams` are the users' places in the whole data, so that a sample of them draws the same.
+    """
     owner = np.full(items, -1, np.int32)
     for user in range(first, last):
         held = test[test_offsets[user] : test_offsets[user + 1]]
@@ -75,7 +79,7 @@ def draw_rivals(
         wanted = min(out.shape[1], items - len(held) - (offsets[user + 1] - offsets[user]))
         found, draw = 0, np.int64(0)
         while found < wanted:
-            item = random_below(key, user, draw, items)
+            item = random_below(key, streams[user], draw, items)
             draw += 1
             if owner[item] != user:
                 owner[item], out[user, found] = user, item

@@ -76,8 +76,10 @@ class RecTrack:
             data, network, self.users.vectors, model, self.targets, left_out
         )
         self.ranking = self._trained.ranking
-        if not len(self.ranking.data.test):
+        if not len(self.ranking.whole.test):
             raise InputError(f"no user of {data.name} has an interaction to hold out")
+        if not len(self.ranking.data.test):
+            raise InputError("every user who would be evaluated attacks; raise --eval-users")
         self.quality_metrics = self._trained.quality_metrics
 
     def group_sizes(self, clients: int) -> ndarray:
@@ -85,7 +87,7 @@ class RecTrack:
         negatives = -(-len(self.data.train) * self.options.negative_count // self.data.items)
         share, attackers = self.options.participation, len(self.roster.attackers)
         drawn = attackers if self.options.sampling == "uniform" else 0
-        rows = share * (self._degrees + 2 * negatives + drawn)
+        rows = share * (self.ranking.degrees + 2 * negatives + drawn)
         # Who takes part is drawn anew in each round, so allow three standard deviations.
         rows = np.ceil(rows + 3 * np.sqrt(rows * (1 - share))).astype(np.int64)
         return np.minimum(rows + ceil(share * (attackers - drawn)), clients)
@@ -153,7 +155,7 @@ class RecTrack:
         return self._train(root, round, root.ids).map(Updates.means)
 
     def scores(self) -> Scores:
-        """The model's scores as they are now."""
+        """The model's scores as they are now, for the users who are evaluated."""
         return self._trained.scores(self._tuned_users)
 
     def evaluate(self) -> dict[str, float]:
@@ -178,6 +180,8 @@ class RecTrack:
             facts["trained"] = "one user at a time"
         if self.options.leak_held_out:
             facts["name"] = f"{self.data.name} (held-out items leak into training)"
+        if "user_sample" in facts:
+            facts["name"] += f" (evaluated on a sample of {facts['user_sample']:,} users)"
         return facts
 
     def client_names(self) -> list[str]:
@@ -221,12 +225,8 @@ class RecTrack:
         """Kept, so that each evaluation reuses their rows."""
         return self._trained.new_tuners()
 
-    @cached_property
-    def _degrees(self) -> ndarray:
-        return self.data.degrees()
-
     def _popularity(self) -> Popularity:
-        return Popularity(self._degrees, self.users.largest_upload())
+        return Popularity(self.ranking.degrees, self.users.largest_upload())
 
     def _public_interactions(self, share: float) -> Profiles:
         data = self.data
@@ -276,6 +276,8 @@ class RecTrack:
         honest = rows * options.participation * (row + 40)
         own_rows = self.attack is not None and self.attack.sends_distinct_rows
         reach = self.row_budget or data.items
+        if self.attack and self.attack.sends_few_rows:
+            reach = min(reach, (1 + options.negative_count) * int(np.diff(data.offsets).max()))
         forged = attackers * options.participation * reach * (24 + 2 * row * own_rows)
         clients = data.users + attackers
         weights = 16.0 * private * clients + 4 * row * data.items

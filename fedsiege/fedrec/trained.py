@@ -23,6 +23,7 @@ from fedsiege.fedrec.models.loading import MODELS
 from fedsiege.fedrec.models.network import Network
 from fedsiege.fedrec.ranking import CUTOFFS, Ranking, Scores
 from fedsiege.fedrec.scoring import model_scores
+from fedsiege.fedrec.user_sample import UserSample, draw_sample
 from fedsiege.protocol.attack import Profiles
 from fedsiege.updates.parts import Parts
 from fedsiege.updates.rows import Updates, offsets_of
@@ -43,7 +44,8 @@ class TrainedRecommender:
 
     @cached_property
     def ranking(self) -> Ranking:
-        return Ranking(_untested(self.data, self.left_out), self.network.options.seed)
+        # Drawn before the attackers are left out, so that it is the same under every attack.
+        return self._ranking_of(draw_sample(self.data, self.network.options))
 
     @property
     def quality_metrics(self) -> tuple[str, ...]:
@@ -62,10 +64,11 @@ class TrainedRecommender:
         tuners.schedule = tuners.schedule._replace(averaged_upload=tuners.schedule.averaged)
         return tuners
 
-    def scores(self, tuners: Cohort | None = None) -> Scores:
-        """They last until `tuners` are used again."""
-        private, tuning = self._as_they_rank(tuners)
-        profiles = Profiles(self.data.offsets, self.data.train)
+    def scores(self, tuners: Cohort | None = None, ranking: Ranking | None = None) -> Scores:
+        """Of a ranking's users, by default the evaluated. They last until `tuners` train again."""
+        ranking = ranking or self.ranking
+        private, tuning = self._as_they_rank(tuners, ranking.users)
+        profiles = Profiles(ranking.data.offsets, ranking.data.train)
         return model_scores(self.network, private, self.model, profiles, tuning)
 
     @repeatable()
@@ -73,10 +76,12 @@ class TrainedRecommender:
         return self.ranking.metrics(self.scores(tuners), self.targets, self.left_out)
 
     @repeatable()
-    def users(self) -> dict[str, Any]:
-        data, counts = self.ranking.data, self.ranking.test_counts
-        ranks, tested = self.ranking.ranks(self.scores(), self.targets), counts > 0
-        owners, malicious = data.test_users, np.isin(np.arange(data.users), self.left_out)
+    def users(self, only: int | None = None) -> dict[str, Any]:
+        """A line for each evaluated user, or for the user at this place, evaluated or not."""
+        ranking = self.ranking if only is None else self._ranking_with(only)
+        data, counts = ranking.data, ranking.test_counts
+        ranks, tested = ranking.ranks(self.scores(ranking=ranking), self.targets), counts > 0
+        owners, malicious = data.test_users, np.isin(ranking.users, self.left_out)
         best = np.lexsort((ranks.held_out, owners))[data.test_offsets[:-1][tested]]
 
         def if_tested(values: ndarray) -> ndarray:
@@ -98,14 +103,20 @@ class TrainedRecommender:
             columns[f"hits@{k}"] = if_tested(hits[tested])
         if self.targets is not None:
             columns["target_rank"] = np.where(malicious, np.nan, np.fmin.reduce(ranks.targets) + 1)
-        return columns
+        if only is None:
+            return columns
+        line = int(ranking.users.searchsorted(only))
+        return {name: column[line : line + 1] for name, column in columns.items()}
 
     @repeatable()
     def recommend(self, user_id: object, k: int) -> list[str]:
         if not isinstance(k, Integral) or k < 1:
             raise InputError(f"k must be a whole number from 1, not {k!r}")
         data, user = self.data, self.user_index.place(user_id)
-        scores = _latest_scores(self)(slice(user, user + 1))[0].numpy()
+        ranking = self._ranking_with(user)
+        line = int(ranking.users.searchsorted(user))
+        scores_of = _latest_scores(self) if ranking is self.ranking else self.scores(None, ranking)
+        scores = scores_of(slice(line, line + 1))[0].numpy()
         allowed, wanted = np.isfinite(scores), np.zeros(data.items, bool)
         allowed[data.train[data.offsets[user] : data.offsets[user + 1]]] = False
         # As in the metrics, a tie never helps a held-out item or a target.
@@ -122,7 +133,7 @@ class TrainedRecommender:
 
     @repeatable()
     def new_module(self) -> Everyone:
-        private, tuning = self._as_they_rank(None)
+        private, tuning = self._as_they_rank(None, np.arange(self.data.users))
         return Everyone(self.network, self.weights(private), self.data, tuning)
 
     def weights(self, private: Tensor) -> Recommender:
@@ -135,15 +146,35 @@ class TrainedRecommender:
             module.get_parameter(name).data = tensor.cpu().clone()
         return module
 
-    def _as_they_rank(self, tuners: Cohort | None) -> tuple[Tensor, Updates | None]:
-        """The users' private parameters, and what each adds to its own copy of the table."""
+    def _ranking_of(self, sample: UserSample | None) -> Ranking:
+        return Ranking(self._tested, self.network.options.seed, sample)
+
+    def _ranking_with(self, user: int) -> Ranking:
+        """The run's own, or one of this user alone if the run's sample lacks it."""
+        if self.ranking.sample is None or user in self.ranking.users:
+            return self.ranking
+        return self._ranking_of(UserSample(np.array([user]), np.ones(1, bool)))
+
+    @cached_property
+    def _tested(self) -> Interactions:
+        return _untested(self.data, self.left_out)
+
+    def _as_they_rank(self, tuners: Cohort | None, users: ndarray) -> tuple[Tensor, Updates | None]:
+        """These users' private parameters, and what each adds to its own copy of the table.
+
+        In the latter, a user's id is its place in `users`.
+        """
+        lines = slice(None) if len(users) == self.data.users else users
         if (tuners := tuners or self.new_tuners()) is None:
-            return self.private, None
-        tuners.vectors.copy_(self.private)
+            return self.private[lines], None
+        tuners.vectors[lines] = self.private[lines]
         with torch.enable_grad():
-            _, updates = tuners.train(0, np.arange(self.data.users), tuners.profiles, self.model)
-        updates.main.values.mul_(tuners.schedule.item_rate * tuners.schedule.passes)
-        return tuners.vectors, updates.main
+            rows = tuners.train(0, users, tuners.profiles, self.model)[1].main
+        rows.values.mul_(tuners.schedule.item_rate * tuners.schedule.passes)
+        if len(users) < self.data.users:
+            places = users.searchsorted(rows.clients).astype(np.int32)
+            rows = replace(rows, clients=places, population=len(users))
+        return tuners.vectors[lines], rows
 
 
 def check_if_own(network: Network) -> None:

@@ -191,6 +191,8 @@ class Attack(Method):
     """The rows that each attacker may send: with none given, 60 if it promotes, or else all."""
     sends_distinct_rows: ClassVar[bool] = False
     """Whether each attacker sends its own row to every item, for the estimate of memory."""
+    sends_few_rows: ClassVar[bool] = False
+    """Whether each sends no more rows than the busiest user could, for the same estimate."""
 
     @classmethod
     def rows_allowed(cls) -> int | None:

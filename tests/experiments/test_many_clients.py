@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fedsiege.core.errors import InputError
 from fedsiege.core.roster import Roster
 from fedsiege.updates import draws, senders
 from tests.simulations import simulation
@@ -88,3 +89,11 @@ def test_a_round_makes_no_array_of_everyones_pairs(case):
     finally:
         tracemalloc.stop()
     assert peak < 3 * 200_000
+
+
+def test_a_sparse_attack_is_not_refused_for_the_memory_of_a_dense_one(monkeypatch):
+    monkeypatch.setattr("fedsiege.core.memory.memory_limit", lambda: 10**7)
+    options = {"dataset": "synthetic:users=1000,items=4000,interactions=5000", "malicious": 0.3}
+    simulation(attack="spattack-o-s", **options)
+    with pytest.raises(InputError, match="GB of memory"):
+        simulation(attack="spattack-o-d", **options)

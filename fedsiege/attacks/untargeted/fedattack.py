@@ -24,6 +24,7 @@ class FedAttack(Attack):
     checked = "read"
     knows = (Knowledge.OWN_DATA,)
     needs = (Need.ITEMS,)
+    sends_few_rows = True
     search_ranges: ClassVar[Ranges] = {"distinct": (False, True)}
 
     distinct: bool = False

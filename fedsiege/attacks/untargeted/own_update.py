@@ -19,6 +19,7 @@ class SignFlip(Attack):
     source = "ours"
     checked = "ours"
     knows = (Knowledge.OWN_DATA,)
+    sends_few_rows = True
 
     def forge(self, context: AttackContext) -> Updates:
         return multiplied(context.own(), -1)
@@ -30,6 +31,7 @@ class Scale(Attack):
     source = "ours"
     checked = "ours"
     knows = (Knowledge.OWN_DATA,)
+    sends_few_rows = True
 
     factor: float = 10.0
     """What the update is multiplied by."""
@@ -44,6 +46,7 @@ class Shuffle(Attack):
     source = "ours"
     checked = "ours"
     knows = (Knowledge.OWN_DATA,)
+    sends_few_rows = True
 
     def forge(self, context: AttackContext) -> Updates:
         own, rng = context.own(), context.rng()

@@ -75,6 +75,7 @@ class OmniscientSparse(Attack):
     checked = "run"
     knows = (Knowledge.HONEST_UPDATES, Knowledge.POPULARITY)
     needs = (Need.ITEMS,)
+    sends_few_rows = True
 
     def forge(self, context: AttackContext) -> Updates:
         return _cancelling(_to_popular_items(context.model, context), context)
@@ -101,6 +102,7 @@ class LimitedSparse(Attack):
     checked = "run"
     knows = (Knowledge.POPULARITY,)
     needs = (Need.ITEMS,)
+    sends_few_rows = True
 
     def forge(self, context: AttackContext) -> Updates:
         return _to_popular_items(_noise(context), context)
