@@ -50,7 +50,7 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    """Scripts that pdfLaTeX lacks appear there as code points, and as they are in XeLaTeX."""
+    """Any text as LaTeX. Scripts that pdfLaTeX lacks print as code points, but not in XeLaTeX."""
 
     def by_engine(found: re.Match[str]) -> str:
         points = "".join(f"(U+{ord(letter):04X})" for letter in found[0])
