@@ -167,7 +167,7 @@ def _uses_the_count(task: TrackName, defense: str, scope: str | None) -> bool:
     """Whether a tiny run changes with the number of attackers that the defense is told of."""
     options = _TINY[task] | {"defense": defense, "scope": scope, "attack": "scale", "rounds": 15}
     models = []
-    for told in 0.05, 0.2:
+    for told in 0.05, 0.15:
         simulation = Simulation(make_config(task, options | {"assumed_malicious": told}))
         simulation.run()
         models.append(simulation.model.main.nan_to_num())

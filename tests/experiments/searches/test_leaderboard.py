@@ -72,6 +72,7 @@ def test_an_attack_found_earlier_goes_first_and_can_be_varied(board):
 def test_the_need_for_f_is_measured():
     assert _uses_the_count("image", "trimmed-mean", None)
     assert not _uses_the_count("image", "median", None)
+    assert _uses_the_count("rec", "bulyan", "client")
 
 
 @pytest.mark.parametrize(
