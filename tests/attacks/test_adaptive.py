@@ -29,10 +29,14 @@ def radius(round):
 @pytest.mark.parametrize(
     "attack",
     [
-        *(f"shift:aim={aim},sharpness=3,swerve=1,every=2" for aim in ("signs", "spread", "lean")),
+        *(
+            f"shift:aim={aim},sharpness=3,swerve=1,every=2"
+            for aim in ("signs", "spread", "lean", "shun")
+        ),
         *(f"decoy:aim=invert,lure={lure}" for lure in ("copy", "zero")),
         "probe:decoys=0.5",
         "disguise:decoys=0.5,lure=copy",
+        "disguise:loudness=0.5,sidestep=true",
         "flood:noise=1,every=2",
         "amplify:of=min-max,by=-2",
         "amplify:of=pieck,items=3",
@@ -136,6 +140,24 @@ def test_a_disguise_keeps_the_direction_at_the_given_distance():
     round, forged = played("disguise:of=scale,distance=0.4,scatter=0,tries=1")
     way = 10 * round.own.rows().mean(0) - (mean := round.honest.rows().mean(0))
     assert_close(forged.rows()[0], mean + 0.4 * radius(round) * way / way.norm())
+
+
+def test_a_veiled_disguise_favours_loud_weights_and_avoids_the_mean_and_the_models_way():
+    attack = ATTACKS.build("disguise:of=scale,scatter=0,tries=1,loudness=2,sidestep=true")
+    state, (first, second) = {}, (MadeUpRound.draw("image", number) for number in (1, 2))
+    first.play(attack, state)
+    mean = second.honest.rows().mean(0)
+    shift = second.play(attack, state).rows()[0] - mean
+    way = (10 * second.own.rows().mean(0) - mean) * second.honest.rows().var(0)
+    avoided = torch.linalg.qr(torch.stack([mean, (second.model - first.model)[0]], 1)).Q
+    way -= avoided @ (way @ avoided)
+    assert_close(shift, 0.7 * radius(second) * way / way.norm(), atol=1e-4, rtol=0)
+
+
+def test_shunning_a_client_is_the_opposite_of_leaning_towards_it():
+    (round, lean), (_, shun) = (played(f"shift:aim={aim},scatter=0") for aim in ("lean", "shun"))
+    assert_close((lean.rows()[0] + shun.rows()[0]) / 2, round.honest.rows().mean(0))
+    assert (lean.rows() - shun.rows()).norm(dim=1).min() > radius(round)
 
 
 @pytest.mark.parametrize(("model", "data", "rounds"), [("mf", SMALL, 40), ("ncf", TINY, 20)])

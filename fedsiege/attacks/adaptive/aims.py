@@ -25,9 +25,9 @@ class Aimed(Attack):
     checked = "ours"
     starts_on: ClassVar[dict[TrackName, tuple[str, ...]]] = {}
 
-    aim: Literal["oppose", "signs", "spread", "lean", "invert"] = "oppose"
+    aim: Literal["oppose", "signs", "spread", "lean", "shun", "invert"] = "oppose"
     """Against the mean; fixed random signs; along the deviation, as ALIE; toward one client's
-    data; or popular items down and the rest up, which for a dense model is `oppose`."""
+    data; away from it; or popular items down and the rest up (in a dense model, `oppose`)."""
     memory: Fraction = 0.9
     """The weight that earlier rounds keep in the direction. With 1 it is all but held."""
     sharpness: Annotated[float, Field(ge=0, le=8)] = 1.0
@@ -39,7 +39,10 @@ class Aimed(Attack):
     def search_space(cls, track: TrackName) -> Space:
         aims: dict[TrackName, Ranges] = {
             "rec": {"aim": ("oppose", "signs", "invert"), "head": Range(0.02, 0.9)},
-            "image": {"aim": ("oppose", "signs", "spread", "lean"), "sharpness": Range(0, 4)},
+            "image": {
+                "aim": ("oppose", "signs", "spread", "lean", "shun"),
+                "sharpness": Range(0, 4),
+            },
         }
         ranges = {**aims[track], "memory": (0.0, 0.7, 0.9, 1.0), **cls.search_ranges}
         return Space(ranges, cls.starts_on[track])
@@ -65,9 +68,10 @@ class Aimed(Attack):
             return held_noise(context).sign() * spread
         if self.aim == "spread":
             return crowd.moments()[1]
-        if self.aim == "lean":
+        if self.aim in ("lean", "shun"):
             liking = context.fixed_rng("lean").random(context.population)
-            return crowd.means(crowd.of_clients(liking**64)) - mean
+            toward = crowd.means(crowd.of_clients(liking**64)) - mean
+            return toward if self.aim == "lean" else -toward
         return -mean
 
     def _inversion(self, crowd: Updates, model: Tensor, state: State) -> Tensor:

@@ -11,6 +11,7 @@ from pydantic import Field, create_model
 from fedsiege.attacks.adaptive.aims import Size, unit_rows
 from fedsiege.attacks.adaptive.hiding import Hiding, probed, usual_radius
 from fedsiege.attacks.adaptive.lures import Luring
+from fedsiege.attacks.adaptive.veils import Veiled
 from fedsiege.core.errors import InputError
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.plugins.functions import FromFunction
@@ -86,7 +87,7 @@ class Amplify(Wrapper):
         return replace(forged, values=values, room=None)
 
 
-class Disguise(Wrapper, Luring):
+class Disguise(Wrapper, Luring, Veiled):
     """Keep the direction of another attack, and hide it as `probe` hides its shift."""
 
     knows: ClassVar[tuple[Knowledge, ...]] = (Knowledge.HONEST_UPDATES, Knowledge.DEFENSE)
@@ -96,8 +97,15 @@ class Disguise(Wrapper, Luring):
         "tries": (1, 3),
         "decoys": (0.0, 0.3, 0.5, 0.7),
         "lure": ("huge", "copy"),
+        "loudness": Range(0, 1.5),
+        "sidestep": (False, True),
     }
-    search_starts = ("", "decoys=0.7,lure=copy,distance=3,tries=1", "tries=1,distance=0.3")
+    search_starts = (
+        "",
+        "decoys=0.7,lure=copy,distance=3,tries=1",
+        "tries=1,distance=0.3",
+        "loudness=0.5,sidestep=true",
+    )
 
     of: Any = "label-flip"
     distance: Size = 0.7
@@ -111,6 +119,7 @@ class Disguise(Wrapper, Luring):
         honest, centre = context.honest(), forged.means()
         mean = honest.means()
         direction = unit_rows(centre - mean) * forged.tensor(forged.sizes > 0)[:, None]
+        direction = self.veiled(direction, honest, context)
         hiding = Hiding.of(forged, centre, mean, direction, usual_radius(honest, mean))
         lured = self.luring(forged, context)
         return probed(
