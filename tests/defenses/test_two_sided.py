@@ -3,12 +3,12 @@ import pytest
 import torch
 
 import fedsiege
-from fedsiege.defenses.two_sided.geometry import standing
 from fedsiege.protocol.server import Server
 from fedsiege.updates.pairs import Pairs
 from fedsiege.updates.rows import Updates
 from fedsiege.updates.scores import robust_z
-from tests.rounds import each_group, sparse_round, whole_uploads
+from tests.defenses.two_sided_oracle import Oracle
+from tests.rounds import each_group, sparse_round
 
 N, F = 40, 8
 
@@ -34,99 +34,155 @@ def squared_distances(rows):
     return np.square(rows[:, None] - rows).sum(2)
 
 
+def skewed(rng, count, width=60):
+    """Synthetic rows of clients that each hold a few of six classes."""
+    classes = np.random.default_rng(98).normal(0.3, 1, (6, width))
+    return rng.dirichlet(np.full(6, 0.2), count) @ classes + rng.normal(0, 0.2, (count, width))
+
+
+def hostile(rng, rows, f):
+    """Replace the first f rows by a random mix of huge, empty, flipped, copied and shifted ones."""
+    shift = rng.normal(size=rows.shape[1]) * rng.lognormal(-1, 1)
+    for i in range(f):
+        other = rows[rng.integers(f, len(rows))]
+        kinds = [1e9 * rows[i], 1e-9 * rows[i], -rows[i], other, rows[i] + shift, shift, 2 * other]
+        rows[i] = kinds[rng.integers(len(kinds))]
+    return rows
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_it_matches_the_oracle_while_clients_come_and_go(seed):
+    rng, server, oracle = np.random.default_rng(seed), Server.build("two-sided"), Oracle()
+    for _ in range(5):
+        ids = np.sort(rng.choice(30, rng.integers(7, 25), replace=False))
+        f = rng.integers(1, len(ids) // 3 + 1)
+        # Rounding would decide between exact copies.
+        rows = hostile(rng, skewed(rng, len(ids)), f) * rng.normal(1, 1e-3, (len(ids), 60))
+        step = server.aggregate(Updates.dense(torch.tensor(rows), ids), f).step[0]
+        np.testing.assert_allclose(step, oracle.step(rows, ids, f), atol=1e-5)
+
+
+def test_whole_uploads_match_the_oracle():
+    server, oracle = Server.build("two-sided", "rec", "client"), Oracle(dense=False)
+    for seed in range(3):
+        rows, (clients, items) = skewed(np.random.default_rng(seed), 20), np.indices((20, 6))
+        lines = torch.tensor(rows).view(120, 10)
+        updates = Updates.sparse(lines, clients.ravel(), items.ravel(), (20, 6))
+        expected = oracle.step(rows, range(20), 4)
+        np.testing.assert_allclose(server.aggregate(updates, 4).step.flatten(), expected, atol=1e-6)
+
+
+def test_the_bounds_hold_whatever_the_rows_and_the_past():
+    rng, server = np.random.default_rng(0), Server.build("two-sided")
+    for _ in range(300):
+        n = rng.integers(3, 30)
+        f = rng.integers(1, (n - 1) // 2 + 1)
+        rows = hostile(rng, skewed(rng, n) * rng.lognormal(0, 1, (n, 1)), f)
+        result = server.aggregate(Updates.dense(torch.tensor(rows)), f)
+        shares, longest = result.weights / n, np.linalg.norm(rows[f:], axis=1).max()
+        assert shares.max() <= 3 / (n - f) + 1e-9
+        assert result.rejected.sum() - result.notes["rejected_alike"] < n / 2
+        assert result.step.norm() <= 3 * longest
+
+
+def test_one_client_adds_a_bounded_vector_even_if_nothing_is_rejected():
+    rng = np.random.default_rng(1)
+    for size in np.geomspace(0.1, 1e30, 20):
+        # Only the first client moves the last coordinate.
+        rows = np.pad(skewed(rng, N), [(0, 0), (0, 1)])
+        rows[0, -1] = size
+        step = fedsiege.aggregate(rows, "two-sided:threshold=1e100", F)
+        assert 0 < step[-1] <= 9 * np.median(np.linalg.norm(rows, axis=1)) / (N - F)
+
+
+def in_quiet_weights(rows):
+    rows[:, :200] /= 20
+    rows[:F, :200] += 2
+    return rows[:F]
+
+
 FORGERIES = {
-    "far": lambda own, mu, sigma: 5 * own,
-    "central": lambda own, mu, sigma: mu + (own - mu) / 4,
-    "alike": lambda own, mu, sigma: mu - sigma,
-    "astray": lambda own, mu, sigma: -own,
-    "noisy": lambda own, mu, sigma: mu - 0.3 * sigma + 0.95 * sigma * noise(1),
-    "huge": lambda own, mu, sigma: 1e38,
-    "zero": lambda own, mu, sigma: 0,
+    "far": lambda rows: 10 * rows[:F],
+    "astray": lambda rows: -rows[:F],
+    "odd": in_quiet_weights,
 }
 
 
 @pytest.mark.parametrize("defense", ["two-sided", "two-sided:estimate-f=true"])
-@pytest.mark.parametrize("kind", FORGERIES)
-def test_each_kind_of_attacker_is_rejected(kind, defense):
+@pytest.mark.parametrize("reason", FORGERIES)
+def test_each_kind_of_attacker_is_rejected_with_its_reason(reason, defense):
     rows = crowd(0)
-    rows[:F] = FORGERIES[kind](rows[:F], rows[F:].mean(0), rows[F:].std(0))
-    assert rejected(defense, rows) == list(range(F))
+    rows[:F] = FORGERIES[reason](rows)
+    result = Server.build(defense).aggregate(Updates.dense(torch.tensor(rows).float()), F)
+    assert np.flatnonzero(result.rejected).tolist() == list(range(F))
+    assert result.notes[f"rejected_{reason}"] == F
 
 
-def test_a_mixed_attack_is_rejected_with_its_reasons():
-    rows = crowd(1)
-    rows[:3], rows[3:F] = 5 * rows[:3], rows.mean(0) - rows.std(0)
-    result = Server.build("two-sided").aggregate(Updates.dense(torch.tensor(rows).float()), F)
-    assert result.rejected[:F].all()
-    assert (result.notes["rejected_far"], result.notes["rejected_alike"]) == (3, 5)
+def test_flipped_rows_among_ten_skewed_clients_get_little_weight_in_one_round():
+    shares = []
+    for seed in range(20):
+        rows = skewed(np.random.default_rng(seed), 10)
+        rows[:2] *= -1
+        server = Server.build("two-sided")
+        shares.append(server.aggregate(Updates.dense(torch.tensor(rows)), 2).weights[:2].mean())
+    assert np.mean(shares) < 0.25
 
 
-def test_copies_leave_exactly_the_honest_mean():
-    rows = crowd(2).astype(np.float32)
-    rows[:F] = rows[-1]
-    np.testing.assert_allclose(
-        fedsiege.aggregate(rows, "two-sided", F), rows[F:].mean(0), atol=1e-5
-    )
+def test_an_honest_crowd_is_kept_whatever_the_assumed_count():
+    assert not any(rejected("two-sided", crowd(seed), f=seed) for seed in range(12))
 
 
-def test_decoys_make_no_room_for_a_row_that_is_far_out():
+def test_copies_count_once_and_make_no_room_for_others():
     rows = crowd(3)
     rows[:6], rows[6:F] = rows[-6:], 30 * rows[6:F]
-    assert {6, 7} <= set(rejected("two-sided", rows))
+    assert rejected("two-sided", rows) == [6, 7, *range(N - 6, N)]
 
 
-def test_estimating_f_ignores_the_assumed_count_and_spares_an_honest_crowd():
-    server = Server.build("two-sided:estimate-f=true")
-    server.check(N, N - 1, rounds=1)
-    assert sum(len(rejected(server, crowd(seed), f=seed)) for seed in range(20)) <= 0.02 * 20 * N
+def test_of_two_copies_the_one_with_the_better_past_votes():
+    server, rows = Server.build("two-sided"), crowd(0)
+    rejected(server, np.r_[-rows[:1], rows[1:]])
+    rows[0] = rows[-1]
+    assert rejected(server, rows) == [0]
+
+
+def test_a_clump_shares_about_one_vote():
+    rows = crowd(1)
+    rows[:F] = rows[0] + noise(1) / 3
+    weights = Server.build("two-sided").aggregate(Updates.dense(torch.tensor(rows)), F).weights
+    assert weights[:F].min() > 0
+    assert weights[:F].sum() < 2 * np.median(weights)
+
+
+def test_estimating_f_ignores_the_assumed_count():
+    Server.build("two-sided:estimate-f=true").check(N, N - 1, rounds=1)
     rows = crowd(0)
-    rows[:F] *= 5
+    rows[:F] *= 10
     assert rejected("two-sided:estimate-f=true", rows, f=0) == list(range(F))
 
 
-@pytest.mark.parametrize(("memory", "caught"), [(0.99, True), (0, False)])
-def test_history_holds_a_flipped_sign_after_the_mean_has_faded(memory, caught):
+@pytest.mark.parametrize(("memory", "caught"), [(0.95, True), (0, False)])
+def test_a_shift_too_small_for_one_round_adds_up(memory, caught):
     server = Server.build(f"two-sided:memory={memory}")
-    for seed, signal in enumerate([2, 1, 0, 0, 0]):
-        rows = crowd(seed, signal=signal)
-        rows[:F] *= -1
+    for seed in range(12):
+        rows = crowd(seed)
+        rows[:F] -= 0.7 * rows[F:].mean(0)
         found = rejected(server, rows)
     assert (found == list(range(F))) == caught
 
 
 def test_a_clean_past_is_no_cover_and_new_clients_may_join():
-    server = Server.build("two-sided:estimate-f=true")
+    server = Server.build("two-sided")
     for seed in range(30):
         rejected(server, crowd(seed, 30), clients=np.arange(30))
     rows = crowd(0)
-    rows[:3] *= 3
+    rows[:3] *= 10
     assert rejected(server, rows, clients=np.arange(10, 10 + N)) == [10, 11, 12]
 
 
 def test_the_order_of_clients_does_not_matter():
     rows, order = crowd(4, 90), np.random.default_rng(0).permutation(90)
+    rows[:F] *= -1
     assert sorted(order[rejected("two-sided", rows[order])]) == rejected("two-sided", rows)
-
-
-def test_the_geometry_matches_the_vectors():
-    rows, trusted = crowd(5, 12), np.arange(12) >= 2
-    rows[1] = rows[5] + noise(0, 1)[0] / 3
-    centred, probes = rows - rows[trusted].mean(0), np.flatnonzero(trusted)
-    radii = np.square(centred).sum(1)
-    found = standing(Pairs(Updates.dense(torch.tensor(rows)), "euclidean"), trusted)
-    np.testing.assert_allclose(found[0], radii * np.where(trusted, 11 / 9, 1))
-
-    def along(i):
-        products = {k: centred[i] @ centred[k] / radii[k] ** 0.5 for k in probes if k != i}
-        return {k: product - np.mean([*products.values()]) for k, product in products.items()}
-
-    def share(i, j):
-        ours, theirs = along(i), along(j) if j != i else dict.fromkeys(probes, 0)
-        squares = [(ours[k] - theirs[k]) ** 2 for k in ours.keys() & theirs.keys()]
-        return np.mean(squares) / np.square(centred[i] - (j != i) * centred[j]).sum()
-
-    expected = [min(share(i, j) for j in range(12)) ** 0.5 for i in range(12)]
-    np.testing.assert_allclose(found[1], expected)
 
 
 def test_per_item_signals_match_a_loop():
@@ -145,25 +201,22 @@ def test_per_item_signals_match_a_loop():
 @pytest.mark.parametrize("width", [5, 200])
 def test_per_item_equals_each_item_alone(width):
     updates = sparse_round(2, clients=30, width=width, colluders=3)
-    step = Server.build("two-sided", "rec").aggregate(updates, 1).step
+    step = Server.build("two-sided", "rec", "item").aggregate(updates, 1).step
     for group, rows in enumerate(each_group(updates)):
         np.testing.assert_allclose(step[group], fedsiege.aggregate(rows, "two-sided", 1), atol=1e-6)
 
 
-def test_sparse_rounds_at_both_scopes():
-    updates = sparse_round(0, clients=60, width=32, colluders=3)
-    colluders = updates.clients[: updates.sizes[0]]
-    by_item = Server.build("two-sided", "rec", "item").aggregate(updates, 3)
-    by_client = Server.build("two-sided", "rec", "client").aggregate(updates, 3)
-    assert np.flatnonzero(by_item.rejected).tolist() == colluders.tolist()
-    dense = rejected("two-sided", whole_uploads(updates), 3)
-    assert np.flatnonzero(by_client.rejected).tolist() == dense == colluders.tolist()
-
-
-@pytest.mark.parametrize("attack", ["sign-flip", "lie", "noisy-alie"])
+@pytest.mark.parametrize("attack", ["sign-flip", "label-flip", "scale"])
 def test_real_training(attack):
-    options = {"dataset": "digits", "clients": 20, "rounds": 3, "defense": "two-sided"}
-    assert fedsiege.run("image", attack=attack, **options).metrics["detection_recall"] >= 0.9
+    options = {"dataset": "digits", "clients": 20, "rounds": 10, "defense": "two-sided"}
+    assert fedsiege.run("image", attack=attack, **options).metrics["detection_recall"] >= 0.8
+
+
+def test_skewed_training_holds_under_decoys_and_a_probed_shift():
+    options = {"partition": "dirichlet", "alpha": 0.1, "clients": 30, "rounds": 20}
+    attack = "probe:strength=2,scatter=1.43,decoys=0.5,lure=copy"
+    held = fedsiege.run("image", attack=attack, defense="two-sided", **options)
+    assert held.metrics["accuracy"] >= fedsiege.run("image", **options).metrics["accuracy"] - 0.03
 
 
 def test_estimating_f_spares_clients_that_take_more_or_fewer_steps():

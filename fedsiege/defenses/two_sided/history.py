@@ -1,34 +1,47 @@
-"""Each client's evidence over the rounds in which it took part."""
+"""Each client's deviations over the rounds in which it took part."""
 
 import numpy as np
 from numpy import ndarray
 
 from fedsiege.core.methods import State
-from fedsiege.defenses.two_sided.signals import SIGNALS
+from fedsiege.defenses.two_sided.measures import MEASURES
 from fedsiege.updates.members import Members
 
 # One wild round should not outweigh all that follow it.
-_MOST_REMEMBERED = 20.0
+_MOST_REMEMBERED = 10.0
 
 
 class History:
-    """A fading mean of each signal's square, for this round's members."""
+    """Fading sums with their signs, so that chance cancels and a steady push adds up."""
 
     def __init__(self, state: State, members: Members, memory: float) -> None:
-        self._state, self._clients = state, members.clients
-        # A row for each signal's total, and a last one for the weight of the rounds.
-        table = np.asarray(state.get("evidence", np.zeros((len(SIGNALS) + 1, 0))))
-        self._table = np.pad(table, [(0, 0), (0, max(members.population - table.shape[1], 0))])
-        self._past = memory * self._table[:, self._clients]
+        self._state, self.members = state, members
+        # Per item, a client has a row in many groups, and no one record.
+        self._kept = members.groups == 1
+        # A line for each measure's sum, and a last one for the weight of the rounds.
+        self._past = np.zeros((len(MEASURES) + 1, 1))
+        if self._kept:
+            self._past = memory * self._table()[:, members.clients]
 
-    def with_round(self, deviations: list[ndarray]) -> list[ndarray]:
-        """The root mean square, or half of this round's value if more: a clean past is no cover."""
-        now = np.maximum(deviations, 0)
-        totals, weight = self._past[:-1] + np.square(now), self._past[-1] + 1
-        return list(np.maximum(np.sqrt(totals / weight), now / 2))
+    def with_round(self, measure: str, deviations: ndarray) -> ndarray:
+        """This round's deviations for a newcomer, and towards twice their mean with more rounds."""
+        total = self._past[MEASURES.index(measure)] + _bounded(deviations)
+        return total / (1 + self._past[-1] / 2)
 
-    def record(self, deviations: list[ndarray]) -> None:
-        self._past[:-1] += np.square(np.clip(deviations, 0, _MOST_REMEMBERED))
-        self._past[-1] += 1
-        self._table[:, self._clients] = self._past
-        self._state["evidence"] = self._table
+    def record(self, deviations: dict[str, ndarray]) -> None:
+        if self._kept:
+            for measure, found in deviations.items():
+                self._past[MEASURES.index(measure)] += _bounded(found)
+            self._past[-1] += 1
+            self._table()[:, self.members.clients] = self._past
+
+    def _table(self) -> ndarray:
+        table = np.asarray(self._state.get("deviations", np.zeros((len(MEASURES) + 1, 0))))
+        if (missing := self.members.population - table.shape[1]) > 0:
+            table = np.pad(table, [(0, 0), (0, missing)])
+        self._state["deviations"] = table
+        return table
+
+
+def _bounded(deviations: ndarray) -> ndarray:
+    return deviations.clip(-_MOST_REMEMBERED, _MOST_REMEMBERED)
