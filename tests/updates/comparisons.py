@@ -124,7 +124,9 @@ def compare_defense(rule, scope):
         given = updates, 5, number, model, reference
         expected = cpu.aggregate(*given)
         found = gpu.aggregate(*map(on_cuda, given))
-        assert_same_rows(found.step, expected.step, 2e-3 if rule == "geometric-median" else 1e-4)
+        # These two turn float32 distances into weights, which magnifies their rounding.
+        graded = rule.startswith(("geometric-median", "two-sided"))
+        assert_same_rows(found.step, expected.step, 2e-3 if graded else 1e-4)
         # Rounding may decide which of two equal uploads goes, which the step cannot show.
         assert np.sum(found.rejected) == np.sum(expected.rejected)
         if number == 1:
