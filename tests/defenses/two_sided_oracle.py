@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg import norm
 
 SIDES = [("length", 0.4), ("agreement", -0.6), ("heading", -0.6), ("heading", 1)]
-SIDES += [("oddness", 1), ("oddness", -0.4)]
+SIDES += [("oddness", 1), ("oddness", -0.4), ("strain", 1.2)]
 FLOORS = {"length": (0.05, 0), "agreement": (0.005, 0.1), "heading": (0.01, 0.1)}
 FLOORS |= {"oddness": (0.03, 0)}
 
@@ -53,7 +53,8 @@ class Oracle:
                 for name, gain in SIDES:
                     total = 0.95 * self.sums[client, name] + np.clip(z[name][i], -10, 10)
                     past = total / (1 + 0.95 * self.rounds[client] / 2)
-                    found[i] = max(found[i], gain * past, gain * 0.6 * z[name][i])
+                    signal = max(gain * past, gain * 0.6 * z[name][i])
+                    found[i] = max(found[i], min(signal, 3.4) if name == "strain" else signal)
             return found
 
         def core(e):
@@ -85,10 +86,12 @@ class Oracle:
             rest = [np.average(sent, 0, weights * (np.arange(n) != i)) for i in range(n)]
             agreement = (units * rest).sum(1) / usual_length
             z["agreement"] = standard("agreement", agreement, voters & core(-agreement))
+            blame = np.clip(1 + (1 - apart.max(1)) / 0.4, 0, 1)
+            z["strain"] = (z["length"] - z["agreement"] - z["heading"]) * blame / clumping
             weights, sent = bounded(trust(scores(z), voters) * shares)
         for i, client in enumerate(ids):
             self.rounds[client] = 0.95 * self.rounds[client] + 1
-            for name in FLOORS:
+            for name in *FLOORS, "strain":
                 self.sums[client, name] *= 0.95
                 self.sums[client, name] += np.clip(z[name][i], -10, 10)
         step = np.average(sent, 0, weights)

@@ -81,6 +81,7 @@ class TwoSided(Selector):
         for _ in range(_REFINEMENTS):
             agreement = measures.agreement(members, weights, scales)
             deviations["agreement"] = ruler.of_agreement(agreement, voters)
+            deviations["strain"] = ruler.strain(deviations, likeness.least_cosines)
             evidence = evidence_from(deviations)
             trust = self._trust(members, evidence, voters)
             weights, scales = self._bounded(members, trust * shares, voters)

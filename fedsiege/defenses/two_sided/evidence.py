@@ -14,6 +14,7 @@ class Signal(NamedTuple):
 
     measure: str
     gain: float
+    most: float = np.inf
 
 
 # Attackers can make an honest client long, astray, contrary or sharp, so those count less.
@@ -24,6 +25,8 @@ SIGNALS = {
     "central": Signal("heading", 1.0),
     "odd": Signal("oddness", 1.0),
     "sharp": Signal("oddness", -0.4),
+    # Too weak to reject. With less weight a wrong lesson stays unlearned, and its row grows far.
+    "strained": Signal("strain", 1.2, most=3.4),
 }
 # A round alone counts this much, so that a clean past is no cover.
 _AT_ONCE = 0.6
@@ -40,10 +43,10 @@ class Evidence(NamedTuple):
     ) -> "Evidence":
         """From this round's deviations, by measure. One that is not given counts as 0."""
         usual, strengths = np.zeros(len(history.members)), {}
-        for name, (measure, gain) in signals.items():
+        for name, (measure, gain, most) in signals.items():
             now = deviations.get(measure, usual)
             remembered = history.with_round(measure, now)
-            strengths[name] = np.maximum(gain * remembered, gain * _AT_ONCE * now)
+            strengths[name] = np.maximum(gain * remembered, gain * _AT_ONCE * now).clip(max=most)
         return cls(strengths, np.max([usual, *strengths.values()], axis=0))
 
     def reasons(self, rejected: ndarray) -> dict[str, int]:

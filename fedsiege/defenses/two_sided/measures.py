@@ -1,4 +1,4 @@
-"""Four numbers that describe a row, on which honest clients agree even if their data differ."""
+"""The numbers that describe a row, on which honest clients agree even if their data differ."""
 
 import numpy as np
 from numpy import ndarray
@@ -8,7 +8,7 @@ from fedsiege.updates.members import Members, ratio
 from fedsiege.updates.rows import Updates, line_products
 from fedsiege.updates.scores import logarithm
 
-MEASURES = "length", "agreement", "heading", "oddness"
+MEASURES = "length", "agreement", "heading", "oddness", "strain"
 
 # In median lengths. Beyond it, a row's length counts in full.
 _HUGE = 3.0

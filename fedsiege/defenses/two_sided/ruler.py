@@ -18,6 +18,8 @@ _FLOORS = {
     "oddness": (0.03, 0.0),
 }
 _OPPOSITION = 4.0
+# The cosine with some other row that excuses all strain.
+_UNDONE = -0.4
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,15 @@ class Ruler:
         extra = _OPPOSITION * (centre / spread - 1).clip(0, 1)
         excess += np.minimum(values, 0) * self.members.spread(extra)
         return excess / self.members.spread(spread)
+
+    def strain(self, deviations: Mapping[str, ndarray], least_cosines: ndarray) -> ndarray:
+        """High for a long row that the others resist, such as one that teaches wrong labels.
+
+        A row that some other one undoes looks the same, and may be its victim, so it is excused.
+        """
+        total = deviations["length"] - deviations["agreement"] - deviations.get("heading", 0)
+        blame = (1 - least_cosines / _UNDONE).clip(0, 1)
+        return np.asarray(total * blame / self.members.spread(self.clumping))
 
     def _all_but_highest(self, scores: ndarray) -> ndarray:
         """Ties stay in, so that the clients' order cannot matter."""
