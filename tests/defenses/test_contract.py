@@ -21,7 +21,7 @@ BY_DESIGN = {
     "pieck-defense": {"outliers"},
     "fldetector": {"outliers"},
 }
-SHARES = {"tailguard": 0.3, "alignins": 0.3, "multi-metrics": 0.15}
+SHARES = {"alignins": 0.3, "multi-metrics": 0.15}
 SPECS = {
     "deepsight": "deepsight:samples=20,draws=1",  # For speed.
     "rlr": "rlr:threshold=4",  # Its default differs between an item and a dense round.

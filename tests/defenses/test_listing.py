@@ -13,5 +13,5 @@ def test_the_list_says_how_a_method_was_checked_and_what_it_needs():
     for name in "lasa", "deepsight", "cluster":
         assert f"Checked: {entries[name]['checked_in_words']}" in text
     assert "beside its authors' code" in entries["cluster"]["checked_in_words"]
-    assert "dot product" in entries["tailguard"]["needs"][-1] and not entries["lasa"]["needs"]
+    assert "items" in entries["tailguard"]["needs"][-1] and not entries["lasa"]["needs"]
     assert f"Needs: {'; '.join(entries['tailguard']['needs'])}" in text

@@ -1,62 +1,151 @@
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
-from fedsiege.defenses.tailguard.audit import Audit
-from fedsiege.defenses.tailguard.weights import restoring_gain
+from fedsiege.defenses.tailguard import budgets
 from fedsiege.protocol.server import Server
-from fedsiege.updates import rank_one
+from fedsiege.updates.backends.choice import torch_backend
+from fedsiege.updates.parts import Parts, Stack
 from fedsiege.updates.rows import Updates
-from tests.rounds import sparse_round
 from tests.simulations import SMALL, simulation
 
-UNLIMITED = "tailguard:budget=1,support=0,speed-limit=0"
+UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0"
+CLIENTS, ITEMS, WIDTH, DECAY = 201, 120, 8, 0.01
 
 
 @cache
 def trained(**options):
-    return simulation(dataset=SMALL, rounds=100, eval_every=100, **options).run()
+    return simulation(**{"dataset": SMALL, "rounds": 100, "eval_every": 100} | options).run()
 
 
-def test_passes_match_a_loop_over_clients():
-    updates, rng = (
-        sparse_round(0, clients=30, groups=12, width=32, colluders=3),
-        np.random.default_rng(0),
-    )
-    decay, places, guesses = (rng.normal(size=(n, 32)).astype("f") for n in (12, 12, 33))
-    items = rank_one.Items(places, np.arange(12) // 3, rng.normal(size=12), rng.random(12), 0.3)
-    weights = rng.random((33, 2))
-    directions = rank_one.refine(updates, decay, guesses)
-    pulls, tally = rank_one.project(updates, decay, directions, items)
-    in_tail = np.arange(12) > 6
-    means, totals = rank_one.recombine(updates, decay, directions, pulls, weights, in_tail, 1.5)
-    sums, raised, expected_totals = np.zeros((12, 32)), np.zeros((12, 1)), np.zeros(12)
-    for client in range(33):
-        touched = updates.group_of[updates.clients == client]
-        upload = updates.rows().double().numpy()[updates.clients == client] + decay[touched]
-        direction = upload.T @ upload @ guesses[client]
-        direction /= np.linalg.norm(direction)
-        pull = upload @ direction
-        outward = np.sign(pull) * (places[touched] @ direction)
-        line = [
-            (upload**2).sum(),
-            pull @ pull,
-            np.sign(pull) @ items.fame[touched],
-            abs(pull) @ (outward > 0.3),
-            abs(pull) @ ((outward > 0) * items.doubt[touched]),
-        ]
-        for band in items.bands[touched] == np.arange(4)[:, None]:
-            line += [abs(pull) @ band, band.sum()]
-        assert_allclose(tally[:, client], line, rtol=1e-3, atol=1e-4)
-        weight = weights[client, 1 * in_tail[touched, None]]
-        sums[touched] += weight * (1.5 * np.outer(pull, direction) - decay[touched])
-        raised[touched] += weight
-        expected_totals[touched] += weights[client, 0]
-    assert_allclose(means, sums / np.maximum(raised, 1e-9), atol=1e-3)
-    assert_allclose(totals, expected_totals, atol=1e-4)
+def server(spec="tailguard"):
+    return Server.build(spec, "rec", weight_decay=DECAY)
+
+
+def table(seed):
+    return np.random.default_rng(seed).normal(size=(ITEMS, WIDTH))
+
+
+def made_up(rng):
+    """Pulls by client and item, with heavy tails. A tenth of the clients are not rank one."""
+    uploads, fame = {}, 1 / np.arange(1, ITEMS + 1)
+    for client in range(CLIENTS):
+        taste, size = rng.normal(size=WIDTH) + 1, rng.lognormal(0, 1.3)
+        items = np.flatnonzero(rng.random(ITEMS) < 0.01 + fame * rng.lognormal(1.3, 1.2))
+        aside = rng.random() * 0.3 * (client % 10 == 0)
+        uploads[client] = {
+            item: size * rng.standard_t(2) * (taste + aside * rng.normal(size=WIDTH))
+            for item in {client % ITEMS, *items.tolist()}
+        }
+    return uploads
+
+
+def as_updates(uploads, model, population=CLIENTS):
+    pairs = np.array([(client, item) for client in uploads for item in uploads[client]])
+    rows = np.array([uploads[client][item] - DECAY * model[item] for client, item in pairs])
+    return Updates.sparse(torch.from_numpy(rows), *pairs.T, (population, ITEMS))
+
+
+class Oracle:
+    """The equations of the manual, one client and one item at a time. Everyone takes part."""
+
+    def __init__(self):
+        self.rows, self.credit, self.won, self.exposure = np.zeros((4, ITEMS))
+        self.doubt, self.band = np.zeros((ITEMS, 2)), np.zeros(ITEMS, int)
+        self.savings, self.earlier = defaultdict(lambda: np.zeros(5)), []
+        self.passes = self.pull = 0
+        self.bound = set()
+
+    def read(self, upload, places):
+        taste = sum(g * (g @ places[j]) / (g @ g) for j, g in upload.items())
+        taste /= norm(taste)
+        length = sum(map(norm, upload.values()))
+        off = sum(norm(g - taste * (g @ taste)) for g in upload.values()) / length
+        lifts = [g @ places[j] for j, g in upload.items() if g @ places[j] > 0]
+        costs = np.array([len(upload), length, 0, 0, 0])
+        for j, g in upload.items():
+            up, charged = int(g @ places[j] > 0), max(norm(g), self.pull / 2)
+            costs[2] += charged * self.doubt[j, up]
+            costs[3 : 3 + self.band[j]] += charged * (1 if up else 3)
+        return taste, costs, [*costs[:3], length / len(upload), np.mean(lifts or 0), off]
+
+    def step(self, uploads, model, surveys):
+        places = model - model.mean(0)
+        tastes, costs, figures = zip(*(self.read(u, places) for u in uploads.values()), strict=True)
+        self.earlier = [*figures, *self.earlier][:256]
+        rows, length, doubt, self.pull, lift, off = np.quantile(
+            self.earlier, 0.5, 0, method="nearest"
+        )
+        slack = 5 / (1 + 6 * off)
+        allowed = np.array([slack * rows, slack * length, max(length / 2, 2 * doubt), 0, 0])
+        allowed[3:] = 2 * length / 4, 2 * length / 16
+        weights = np.zeros((CLIENTS, 3))
+        for client, cost in enumerate(costs):
+            at_hand = np.minimum(self.savings[client] + 1, 8)
+            can = [min(1, a / c) if c else 1 for a, c in zip(at_hand * allowed, cost, strict=True)]
+            trust = np.clip(2 - figures[client][-1] / (0.05 + 3 * off), 0, 1)
+            weights[client] = [trust * min(can[:k]) for k in (3, 4, 5)]
+            self.savings[client] = at_hand - weights[client, [0, 0, 0, 1, 2]] * cost / allowed
+            self.bound |= {k for k in range(5) if can[k] < 1} | ({"shape"} if trust < 1 else set())
+        self.passes = 0.9 * self.passes + 1
+        step = [self.move(j, uploads, weights, model[j], places[j], lift) for j in range(ITEMS)]
+        if surveys:
+            self.survey(uploads, weights[:, 0], tastes, places)
+        return np.array(step), weights[:, 0]
+
+    def move(self, j, uploads, weights, vector, place, usual_lift):
+        sent = [(weights[c, self.band[j]], u[j]) for c, u in uploads.items() if j in u]
+        rows, total = sum(w for w, _ in sent), sum(w * (g - DECAY * vector) for w, g in sent)
+        lift = sum(w * max(g @ place, 0) for w, g in sent)
+        credit = 0.9 * self.credit[j] + 3 * usual_lift * sum(w for w, g in sent if g @ place > 0)
+        total -= max(lift - credit, 0) * place / (place @ place)
+        self.credit[j], self.rows[j] = max(credit - lift, 0), 0.9 * self.rows[j] + rows
+        longest = 3.6 * self.pull * rows**0.5
+        limits = {"lift": lift > credit, "speed": norm(total) > longest}
+        self.bound |= {name for name, hit in limits.items() if hit}
+        return total * min(1, longest / max(norm(total), 1e-300)) / max(rows, 1)
+
+    def survey(self, uploads, weights, tastes, places):
+        voters = np.flatnonzero(weights)
+        best = [np.argsort(-places @ tastes[c])[:32] for c in voters]
+        hits = np.array([np.isin(top, [*uploads[c]]) for c, top in zip(voters, best, strict=True)])
+        counts = np.maximum(hits.sum(1), 1)
+        won = hits * (weights[voters] * np.minimum(1, np.median(counts) / counts))[:, None]
+        usual = np.array([won.mean(0)[rank:].max() for rank in range(32)])
+        self.won *= 0.88 ** (len(voters) / 256)
+        self.exposure *= 0.88 ** (len(voters) / 256)
+        for voter, top, votes in zip(voters, best, won, strict=True):
+            self.won[top] += votes
+            self.exposure[top] += usual * weights[voter] / weights[voters].mean()
+        held = 0
+        for j, due in zip(np.argsort(-self.rows), np.sort(self.exposure)[::-1], strict=True):
+            held, shown = held + self.rows[j] / self.rows.sum(), self.exposure[j] + 1
+            crowded = self.rows[j] / self.passes >= 100
+            self.band[j] = crowded * (int(held <= 1 / 4) + int(held <= 1 / 16))
+            sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
+            self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
+
+
+def test_both_backends_match_a_loop_over_clients_and_items():
+    # Tight enough that every budget binds somewhere.
+    compiled, plain = (server("tailguard:tail-slack=5,head-slack=2") for _ in range(2))
+    rng, oracle = np.random.default_rng(0), Oracle()
+    for round in range(1, 7):
+        model = table(0) + 0.1 * table(round)
+        uploads = made_up(rng)
+        step, weights = oracle.step(uploads, model, surveys=round in (1, 5))
+        given = as_updates(uploads, model), 0, round, torch.from_numpy(model)
+        with torch_backend():
+            answers = [plain.aggregate(*given)]
+        for found in *answers, compiled.aggregate(*given):
+            assert_allclose(found.weights, weights, atol=1e-5)
+            assert_allclose(found.step, step, atol=1e-4)
+    assert oracle.bound == {*range(5), "shape", "lift", "speed"}
 
 
 def test_with_no_limits_it_is_the_mean_of_honest_uploads():
@@ -64,42 +153,65 @@ def test_with_no_limits_it_is_the_mean_of_honest_uploads():
     assert_allclose(played.aggregate.step, played.honest.means(), atol=1e-6)
 
 
-def test_a_longer_upload_buys_no_more_pull():
-    run = simulation(dataset=SMALL)
-    model, honest = run.track.model.clone(), run.step().honest
-    client, decay = honest.clients[0], run.config.reg * model[honest.group_of]
-
-    def pull(factor):
-        scales = torch.tensor(np.where(honest.clients == client, factor, 1)).float()[:, None]
-        rows = (honest.rows() + decay) * scales - decay
-        server = Server.build("tailguard", "rec", weight_decay=run.config.reg)
-        return factor * server.aggregate(honest.with_rows(rows), 0, model=model).weights[client]
-
-    assert pull(1e6) == pytest.approx(pull(1e3), rel=0.01) and pull(1e6) < 20
-
-
-def test_the_audit_finds_the_item_that_all_are_shown_and_none_touch():
-    run = simulation(dataset=SMALL, rounds=60)
-    run.run()
-    honest, users = run.step().honest, run.track.users
-    tastes, places = users.vectors.numpy(), run.track.model.numpy().copy()
-    decoy = run.track.data.degrees().argmin()
-    places[decoy] = 50 * tastes.mean(0)
-    audit = Audit({}, len(places))
-    audit.survey(honest, places, users.ids.astype(np.int64), tastes, np.random.default_rng(0))
-    suspects = np.flatnonzero(audit.shortfall(0.4, len(tastes)))
-    assert decoy in suspects and len(suspects) < 0.01 * len(places)
+@pytest.mark.parametrize("seed", range(5))
+def test_no_run_of_costs_spends_more_than_one_budget_a_round(seed):
+    rng, savings, spent = np.random.default_rng(seed), np.zeros((5, 40)), 0
+    for round in range(1, 60):
+        # Bursts, rests, and costs that grow faster than any running mean of them.
+        costs = rng.lognormal(0, 3, (5, 40)) * (rng.random(40) < np.linspace(0.05, 1, 40))
+        costs[:, ::4] *= 1.5**round
+        allowed = rng.lognormal(0, 1, 5)
+        weights, savings = budgets.spend(costs, allowed, savings, np.ones(40))
+        now = weights[[0, 0, 0, 1, 2]] * costs / allowed[:, None]
+        spent += now
+        assert now.max() <= budgets.MOST_SAVED + 1e-9 and spent.max() <= round + 1e-9
+    assert spent.max() > 0.9 * round
 
 
-def test_a_suspect_is_demoted_only_if_its_backers_care_for_little_else():
-    # Client 0 backs all 20 items alike, and client 1 backs item 1 alone, hard.
-    groups, clients = np.append(np.arange(20), 1), np.append(np.zeros(20, int), 1)
-    updates = Updates.sparse(torch.ones(21, 32), clients, groups, (2, 20))
-    pulls = np.where(updates.clients == 1, 5, 1).astype("f")
-    places, directions = np.ones((20, 32), "f"), np.ones((2, 32), "f")
-    shares, audit = np.array([1 / 30, 1 / 5]), Audit({}, 20)
-    assert audit.pushed(np.arange(2), updates, places, directions, pulls, shares).tolist() == [1]
-    assert_allclose(audit.devotion[:2], [2 / 30, (2 / 30 + 5) / 6])
+@pytest.mark.parametrize("seed", range(6))
+def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
+    rng, model = np.random.default_rng(seed), table(seed)
+    # Nobody honest touches the last ten items.
+    made = made_up(rng)
+    honest = {c: {j % (ITEMS - 10): g for j, g in made[c].items()} for c in made}
+    attackers, size = [1, 35][seed % 2], 10.0 ** (4 * seed - 4)
+    flood = {j: size * np.ones(WIDTH) * rng.choice([-1, 1]) for j in range(seed, ITEMS)}
+    uploads = honest | {CLIENTS + k: flood for k in range(attackers)}
+    updates = as_updates(uploads, model, len(uploads))
+    found = server().aggregate(updates, 0, 1, torch.from_numpy(model))
+
+    # The attackers can raise a median to this quantile of the honest clients, and no further.
+    lengths = np.array([[sum(map(norm, u.values())), len(u)] for u in honest.values()])
+    figures = lengths[:, 0], lengths[:, 0] / lengths[:, 1]
+    length, pull = np.quantile(figures, len(uploads) / 2 / CLIENTS, 1, method="higher")
+    rows = updates.totals(updates.of_clients(found.weights))
+    bound = 3.6 * pull * np.sqrt(rows) / np.maximum(rows, 1)
+    assert (norm(found.step, axis=1) <= bound * (1 + 1e-9)).all()
+    assert found.weights[-1] * sum(map(norm, flood.values())) <= 20 * length * (1 + 1e-9)
+
+
+def test_a_round_of_attackers_alone_is_judged_against_earlier_rounds():
+    model, guard = table(0), server()
+    honest = made_up(np.random.default_rng(0))
+    guard.aggregate(as_updates(honest, model, CLIENTS + 3), 0, 1, torch.from_numpy(model))
+    flood = {CLIENTS + k: dict.fromkeys(range(ITEMS), np.full(WIDTH, 1e9)) for k in range(3)}
+    found = guard.aggregate(as_updates(flood, model, CLIENTS + 3), 0, 2, torch.from_numpy(model))
+    assert found.rejected[CLIENTS:].all() and found.step.abs().max() < 0.01
+
+
+def test_shared_weights_are_cut_to_twice_the_median_update():
+    model, guard = table(0), server(UNLIMITED + ",shape-test=false")
+    guard.stack = stack = Stack(ITEMS, WIDTH, 11)
+    shared = torch.nn.functional.normalize(
+        torch.from_numpy(table(1).ravel()[:CLIENTS, None] + np.arange(11))
+    )
+    sent = shared.clone()
+    sent[0] *= 1e9
+    shared[0] *= 2
+    rows = Parts(as_updates(made_up(np.random.default_rng(0)), model), Updates.dense(sent))
+    whole = stack.tensor(Parts(torch.from_numpy(model), shared[:1]))
+    step = stack.split_tensor(guard.aggregate(stack.updates(rows), 0, 1, whole).step)
+    assert_allclose(step.shared[0], shared.mean(0), atol=1e-9)
 
 
 @pytest.mark.parametrize("options", [{}, {"local_steps": 3}, {"noise": 0.05}], ids=str)
@@ -118,21 +230,14 @@ def test_it_survives_spattack(variant):
     assert weights[True] < 0.05 and weights[False] > 0.7
 
 
-@pytest.mark.parametrize("heaviest, expected", [(1, 1), (6, 1.5), (2000, 2.5)])
-def test_the_gain_restores_the_mean_pull_up_to_a_limit(heaviest, expected):
-    # Two rows each. The last client fails the shape test, and so has no say.
-    pulls, rows = np.array([2, 2, 2, heaviest, 1e9]), np.full(5, 2)
-    trust, weights = np.array([1, 1, 1, 1, 0]), np.array([1, 1, 1, 0, 0])
-    assert restoring_gain(pulls, rows, trust, weights) == expected
+def test_it_stops_a_promotion_that_beats_the_mean():
+    attack = {"attack": "rank-one-promote"}
+    assert trained(defense="tailguard", **attack).metrics["er@10"] < 0.1
+    assert trained(**attack).metrics["er@10"] > 0.5
 
 
-def test_backers_of_plausible_decoys_lose_weight_that_no_other_budget_takes():
-    attack = (
-        "rank-one:directions=2,decoys=10,skip=0.12,rotate=50,row-size=4,upload-size=0,"
-        "swerve=2,honest-share=0"
-    )
-    with_doubt, without = (
-        trained(defense=defense, attack=attack).clients.groupby("malicious")["weight"].mean()
-        for defense in ("tailguard", "tailguard:doubt=0")
-    )
-    assert with_doubt[True] < 0.8 * without[True] and with_doubt[False] > 0.9 * without[False]
+def test_doubt_takes_the_weight_of_those_who_back_twins_of_popular_items():
+    attack = {"attack": "eclipse:row-size=4", "malicious": 0.15}
+    runs = (trained(defense=f"tailguard:shape-test=false,doubt={d}", **attack) for d in (0.9, 0))
+    with_doubt, without = (run.clients.groupby("malicious")["weight"].mean() for run in runs)
+    assert with_doubt[True] < 0.6 * without[True] and with_doubt[False] > 0.8 * without[False]

@@ -10,8 +10,8 @@ import fedsiege
 from fedsiege.protocol.catalogues import ATTACKS, DEFENSES
 from fedsiege.protocol.server import Server, refusal
 from fedsiege.testing.made_up import MadeUpRound
-from fedsiege.updates import rank_one
 from fedsiege.updates.neighbours import neighbour_means
+from fedsiege.updates.pulls import Pulls
 from fedsiege.updates.rows import Updates
 from fedsiege.updates.uploads import Uploads
 from tests.rounds import sparse_round
@@ -64,15 +64,12 @@ def far_from_zero():
     return updates.with_rows(0.01 * updates.rows() + far)
 
 
-def rank_one_passes(updates, table):
-    rng = np.random.default_rng(0)
-    table, numbers = table.cpu().numpy(), rng.random(updates.groups)
-    items = rank_one.Items(table, np.arange(updates.groups) % 4, numbers - 0.5, numbers, 0.3)
-    guesses = rng.normal(size=(updates.population, updates.width)).astype(table.dtype)
-    directions = rank_one.refine(updates, table, guesses)
-    pulls, tally = rank_one.project(updates, table, directions, items)
-    readable = np.isfinite(tally).all(0)
-    return directions[readable], pulls[readable[updates.clients]], *tally[:, readable]
+def read_pulls(updates, table):
+    pulls = Pulls.read(updates, 0.1 * table, table)
+    readable = np.isfinite(updates.client_totals(pulls.per_row.sum(0)))
+    lengths, lifts, across = pulls.per_row[:, readable[updates.clients]]
+    # The root would magnify the rounding of a pull that lies along its taste.
+    return pulls.tastes[readable], lengths, lifts, (across / np.maximum(lengths, 1e-9)) ** 2
 
 
 def each_distance(members, metric):
@@ -101,7 +98,7 @@ PRIMITIVES = {
         *each_distance(Uploads(u), "cosine"),
     ],
     "mixing": lambda u, t: [neighbour_means(u, u.sizes - u.sizes // 4).rows()],
-    "rank one": rank_one_passes,
+    "pulls": read_pulls,
 }
 
 

@@ -120,15 +120,15 @@ class Posing(Attack):
     def _surveyed(self, context: AttackContext) -> Tensor:
         """Learn the usual size of an upload and of a row, and which directions to take."""
         honest, state = context.honest(), context.state
-        present = honest.upload_sizes > 0
         if "others" not in state:
-            count = round(self.upload_size * np.median(honest.upload_sizes[present]))
+            count = round(
+                self.upload_size * np.median(honest.sender_sizes[honest.sender_sizes > 0])
+            )
             odds = (context.popularity().degrees + 1.0) ** self.focus
             shape = len(context.all_attackers), self.item_count(count, context)
             state["others"] = draw_items(odds, *shape, context.fixed_rng())
         if "directions" not in state or context.round % _SURVEY_EVERY == 0 or context.round == 10:
-            lengths = honest.client_totals(honest.norms())[present] / honest.upload_sizes[present]
-            state["unit"] = np.array([np.median(lengths)])
+            state["unit"] = np.array([usual_row(honest)])
             state["directions"] = self.survey(context)
         directions = torch.as_tensor(state["directions"])
         return directions[: max(round(self.victims * len(directions)), 1)]
@@ -197,6 +197,12 @@ class PosingAsUsers(Posing):
                     items[own]
                 ]
         return normalize(slopes)
+
+
+def usual_row(honest: Updates) -> float:
+    """The median client's mean length of a row."""
+    lengths, sizes = honest.senders.totals(honest.norms()), honest.sender_sizes
+    return float(np.median(lengths[sizes > 0] / sizes[sizes > 0]))
 
 
 def _is_dot_product(context: AttackContext) -> bool:

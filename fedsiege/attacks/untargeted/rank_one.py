@@ -36,6 +36,8 @@ class RankOne(PosingAsUsers):
         "directions=1,decoys=12,skip=0.5,row-size=8,upload-size=0,swerve=0,honest-share=0",
         "directions=4,decoys=10,skip=0.5,row-size=3,upload-size=0.1,honest-share=0",
         "directions=1,decoys=20,rotate=10,sprint=0.3,row-size=16,upload-size=0.1,honest-share=0",
+        "directions=8,decoys=10,skip=0.01,rotate=10,sprint=0.3,row-size=30,upload-size=0,swerve=0,"
+        "honest-share=0",
     )
 
     goal: Literal["displace", "oppose", "scramble"] = "displace"

@@ -1,152 +1,168 @@
-"""`tailguard` (ours): judge clients, among whom the honest are a majority, and only then items."""
+"""`tailguard` (ours): ration each client against the median client, and each item by its users."""
 
-from functools import cache
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from numpy import ndarray
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field
+from torch import Tensor
 
 from fedsiege.core.methods import Need, State
-from fedsiege.defenses.tailguard import audit
-from fedsiege.defenses.tailguard.weights import (
-    restoring_gain,
-    shape_trust,
-    update_record,
-    within_budget,
-)
+from fedsiege.core.ranges import Range, Ranges
+from fedsiege.defenses.tailguard import budgets, survey
+from fedsiege.defenses.tailguard.ledger import Ledger
 from fedsiege.protocol.defense import Aggregate, AnyShare, Context, Defense, Notes
-from fedsiege.updates import rank_one
 from fedsiege.updates.members import ratio
-from fedsiege.updates.rank_one import BAND_COUNT, BANDS
-from fedsiege.updates.rows import Updates
+from fedsiege.updates.pulls import Pulls, Tally, Weighed
+from fedsiege.updates.rows import Updates, line_products
 
-# How much of an item's travel still counts in the next round.
-_RECENT = 0.85
+Limit = Annotated[float, Field(ge=0, le=1e6)]
+
+# How long an honest sum of rows may well be, in usual pulls times the root of its rows.
+_NOISE = 3.0
+# The share of an upload's length that may always lie off its taste.
+_TOLERANCE = 0.05
+# The budget for pulls on items in doubt, in usual uploads.
+_DOUBT_BUDGET = 0.5
+# The longest update to the shared weights, in usual ones.
+_SHARED_RADIUS = 2.0
+# A row also dilutes its item's mean, so it is charged as at least this share of a usual pull.
+_LEAST_CHARGED = 0.5
+_REJECTED_BELOW = 0.01
 
 
 class TailGuard(AnyShare, Defense):
-    """Read each upload as rank one, ration each client's pull, and demote unearned exposure."""
+    """Give each client a budget, charge it most where exposure is unearned, and bound each item."""
 
     source = "ours"
     checked = "ours"
-    weakness = "fake users who behave honestly; attackers who are 30% or more of the clients"
+    weakness = "fake users who behave honestly; many attackers who all push the most popular items"
     scopes = ("client",)
     rejects = True
     # Reading the uploads shows which are not finite, and that saves a pass over them.
     screened = False
-    needs = (Need.ITEMS, Need.DOT_PRODUCT)
+    needs = (Need.ITEMS,)
     refuses = {  # noqa: RUF012
         "item": "one item's rows show nothing of a client's shape or total pull",
     }
+    search_ranges: ClassVar[Ranges] = {
+        "tail_slack": Range(2, 60, log=True),
+        "head_slack": Range(1, 12, log=True),
+        "doubt": Range(0.5, 1),
+        "lift_limit": Range(1.5, 8, log=True),
+        "speed_limit": Range(0.5, 4, log=True),
+    }
 
     shape_test: bool = True
-    """Drop clients whose uploads are much further from rank one than the median client's."""
-    budget: Annotated[float, Field(gt=0, le=1)] = 0.7
-    """The quantile of clients whose pull is the most that anyone gets. 1 sets no budget."""
-    tail_slack: Annotated[float, Field(ge=1)] = 5.0
-    """The factor on the budget outside the top tenth of items, which heavy users teach most."""
-    speed_limit: NonNegativeFloat = 1.2
-    """How far an item may move lately, against the 80th percentile of items. 0 sets no limit."""
+    """Where the median upload is rank one, as under a dot product, drop those that are not."""
+    budget: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The quantile of clients whose upload all budgets are multiples of. 1 sets no budget."""
+    tail_slack: Annotated[float, Field(ge=1, le=1e6)] = 20.0
+    """A client's budgets of rows and of total pull, in such uploads, where those are rank one."""
+    head_slack: Annotated[float, Field(gt=0, le=1e6)] = 5.0
+    """Its budget of pull on the most popular items, against their share of such an upload."""
     doubt: Annotated[float, Field(ge=0, le=1)] = 0.9
-    """Ration the backing of items touched by less than this share of the expected users."""
-    support: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    """Demote an item touched by less than this share of the expected users. 0 turns that off."""
+    """Charge for pulls on items with less than this share of their due votes or exposure."""
+    lift_limit: Limit = 3.0
+    """The most lift that an item gets for each backer, in usual lifts. 0 sets no limit."""
+    speed_limit: Limit = 1.2
+    """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
-        state, like = context.state, updates.values
-        blank = like.new_zeros(updates.groups, updates.width)
-        vectors = (blank if context.model is None else context.model.to(like)).cpu().numpy()
-        evidence = audit.Audit(state, updates.groups)
-        doubt = evidence.shortfall(self.doubt, updates.population)
-        items = _describe_items(vectors, updates, state, doubt, float(evidence.far[0]))
-        decay = context.weight_decay * vectors
-
-        if "directions" not in state:
-            guess = context.rng.standard_normal(updates.width).astype(vectors.dtype)
-            state["directions"] = np.tile(guess / np.linalg.norm(guess), (updates.population, 1))
-        directions = rank_one.refine(updates, decay, np.asarray(state["directions"]))
-        state["directions"] = directions
-        pulls, tally = rank_one.project(updates, decay, directions, items)
-        sizes, readable = tally[BANDS + 1 :: 2].sum(0), np.isfinite(tally.sum(0))
-        sent, clients = sizes > 0, np.flatnonzero(sizes * readable)
+        state, senders = context.state, updates.senders
+        rows, shared = _parts(updates.renumbered(), context.items)
+        model = rows.zeros(rows.groups) if context.model is None else context.model[: rows.groups]
+        model = model.to(rows.values)
+        places = model - model.mean(0)
+        pulls = Pulls.read(rows, context.weight_decay * model, places)
+        ledger = Ledger.of(state, rows.groups)
+        tally = pulls.tally(ledger.prices, _LEAST_CHARGED * float(ledger.last_pull[0]))
+        norms, sizes = np.zeros(rows.population), tally.rows
+        if shared is not None:
+            norms = np.sqrt(shared.client_totals(shared.squared_norms()))
+            sizes = sizes + shared.upload_sizes
+        readable = np.isfinite(tally.length + tally.off_taste + tally.lift + norms)
         notes: Notes = {} if readable.all() else {"dropped_rows": int(sizes[~readable].sum())}
-        weights = np.zeros((updates.population, 2))
-        if not len(clients):
-            return Aggregate(blank, weights[:, 0], sent, notes)
-        record = update_record(tally, clients, state)
-        trust = shape_trust(record) if self.shape_test else np.ones(len(clients))
-        weights[clients] = trust[:, None] * within_budget(record, self.budget, self.tail_slack)
-        pulled = np.where(readable, tally[BANDS::2].sum(0), 0)
-        gain = restoring_gain(pulled[clients], sizes[clients], trust, weights[clients, 0])
+        sent, present = sizes > 0, np.flatnonzero(sizes * readable)
+        weights = np.zeros((rows.population, len(budgets.HEADS) + 1))
+        weight = weights[:, 0]
+        if len(present):
+            tally = Tally(*(numbers[..., present] for numbers in tally))
+            usual = budgets.Usual.of(tally, norms[present], self.budget, state)
+            ids = senders.ids[present]
+            weights[present] = self._weights(tally, usual, ids, updates.population, state).T
+            totals = pulls.weighed(weights, ledger.bands)
+            ledger.note(totals.rows, len(present) / updates.population, usual.pull)
+            notes["held_items"] = self._limit_lift(totals, places, usual, ledger)
+            step = self._step(totals, usual)
+            if (context.round - 1) % survey.EVERY == 0:
+                if self.doubt and context.model is not None:
+                    ledger.votes.survey(pulls, places, weight, context.rng)
+                ledger.set_prices(self.doubt)
+            if shared is not None:
+                scales = ratio(_SHARED_RADIUS * usual.shared, norms).clip(max=1)
+                step = torch.cat([step, shared.means(*map(shared.of_clients, (weight, scales)))])
+        else:
+            step = updates.zeros(updates.groups)
+        rejected = senders.by_id(sent & (weight < _REJECTED_BELOW))
+        scores = senders.by_id(np.where(sent, 1 - weight, np.nan), np.nan)
+        return Aggregate(step, senders.by_id(weight), rejected, notes, scores)
 
-        in_tail = items.bands == BAND_COUNT - 1
-        step, totals = rank_one.recombine(updates, decay, directions, pulls, weights, in_tail, gain)
-        state["popularity"] = 0.8 * np.asarray(state["popularity"]) + 0.2 * totals
-        reached = totals > 0
-        long_step = _percentile(_lengths(step)[reached], 90)
+    def _weights(
+        self, tally: Tally, usual: budgets.Usual, ids: ndarray, population: int, state: State
+    ) -> ndarray:
+        """Bands x clients."""
+        trust = np.ones(len(ids))
+        if self.shape_test:
+            off_taste = ratio(tally.off_taste, tally.length)
+            trust = np.clip(2 - off_taste / (_TOLERANCE + 3 * usual.off_taste), 0, 1)
+        if self.budget == 1:
+            return trust[None]
+        costs = np.vstack([tally.rows, tally.length, tally.costs])
+        # Where tastes predict rankings badly, everyone pays for doubt, so that budget eases.
+        doubt = max(_DOUBT_BUDGET * usual.length, 2 * usual.doubt)
+        heads = self.head_slack * budgets.HEADS * usual.length
+        # Slack is safe where each client has one direction, and cannot steer each item its own way.
+        slack = self.tail_slack / (1 + 6 * usual.off_taste)
+        allowed = np.array([slack * usual.rows, slack * usual.length, doubt, *heads])
+        if "savings" not in state:
+            state["savings"] = np.zeros((population, len(costs)))
+        savings = np.asarray(state["savings"])
+        weights, left = budgets.spend(costs, allowed, savings[ids].T, trust)
+        savings[ids] = left.T
+        return weights
+
+    def _limit_lift(
+        self, totals: Weighed, places: Tensor, usual: budgets.Usual, ledger: Ledger
+    ) -> int:
+        """Take out of the sums what lift the items' backers have not earned them. Count those."""
+        if not self.lift_limit:
+            return 0
+        ledger.credit[:] += self.lift_limit * usual.lift * totals.lifting_rows
+        excess = np.maximum(totals.lift - ledger.credit, 0)
+        ledger.credit[:] = np.maximum(ledger.credit - totals.lift, 0)
+        held = np.flatnonzero(excess)
+        outward = places[held]
+        shares = ratio(excess[held], line_products(outward, outward))
+        totals.sums[held] -= torch.from_numpy(shares).to(outward)[:, None] * outward
+        return len(held)
+
+    def _step(self, totals: Weighed, usual: budgets.Usual) -> Tensor:
+        sums, longest = totals.sums, self.speed_limit * _NOISE * usual.pull
+        # Less than one row's weight is less than one row's step.
+        scales = 1 / np.maximum(totals.rows, 1)
         if self.speed_limit:
-            self._limit_speed(step, reached, state)
-
-        if (context.round - 1) % audit.EVERY == 0 and context.model is not None:
-            tastes = directions[clients]
-            tastes[record.lean < 0] *= -1
-            trusted = weights[clients, 0] > 0
-            evidence.survey(updates, items.places, clients[trusted], tastes[trusted], context.rng)
-        suspects = np.flatnonzero(evidence.shortfall(self.support, updates.population))
-        shares = ratio(weights[:, 0] > 0, pulled)
-        unearned = evidence.pushed(suspects, updates, items.places, directions, pulls, shares)
-        _demote(step, unearned, items.places, long_step * (evidence.shown[unearned] > 0))
-        rejected = sent & (weights[:, 0] == 0)
-        notes |= {"gain": gain, "demoted_items": len(unearned)}
-        scores = np.where(sent, 1 - weights[:, 0], np.nan)
-        return Aggregate(torch.from_numpy(step).to(like), weights[:, 0], rejected, notes, scores)
-
-    def _limit_speed(self, step: ndarray, reached: ndarray, state: State) -> None:
-        """Cut each step so that the item's recent steps add up to no more than is usual.
-
-        Honest steps are mostly noise, which cancels. This leaves the audit time to see the rest.
-        """
-        earlier = _RECENT * np.asarray(state.setdefault("travel", np.zeros_like(step)))
-        travel = earlier + step
-        lengths = _lengths(travel)
-        limit = self.speed_limit * _percentile(lengths[reached], 80)
-        fast = np.flatnonzero(reached & (lengths > limit))
-        travel[fast] *= (limit / lengths[fast])[:, None]
-        step[fast], state["travel"] = travel[fast] - earlier[fast], travel
+            # Honest rows mostly cancel, so their sum grows only as the root of their number.
+            scales *= np.sqrt(ratio(longest**2 * totals.rows, line_products(sums, sums))).clip(
+                max=1
+            )
+        return sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
 
 
-def _describe_items(
-    vectors: ndarray, updates: Updates, state: State, doubt: ndarray, far: float
-) -> rank_one.Items:
-    popularity = np.asarray(state.setdefault("popularity", updates.sizes.astype(float)))
-    floors = np.sort(popularity)[-_band_edges(len(vectors))]
-    fame = np.log1p(popularity)
-    fame -= (fame * popularity).sum() / max(popularity.sum(), 1e-9)
-    bands = (popularity < floors[:, None]).sum(0)
-    return rank_one.Items(
-        vectors - np.einsum("ij->j", vectors) / len(vectors), bands, fame, doubt, far
-    )
-
-
-@cache
-def _band_edges(items: int) -> ndarray:
-    """The top ten, the top tenth, and a band between them."""
-    return np.minimum(np.geomspace(10, max(10, items / 10), BAND_COUNT - 1), items).astype(int)
-
-
-def _demote(step: ndarray, items: ndarray, places: ndarray, push: ndarray) -> None:
-    """Let these items move no further out, and push them toward the centre by `push`."""
-    outward = ratio(places[items], np.linalg.norm(places[items], axis=1, keepdims=True))
-    gain = np.maximum((step[items] * outward).sum(1), 0)
-    step[items] -= (gain + push)[:, None] * outward
-
-
-def _lengths(vectors: ndarray) -> ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-
-
-def _percentile(numbers: ndarray, percent: int) -> float:
-    rank = percent * len(numbers) // 100
-    return float(np.partition(numbers, rank)[rank]) if len(numbers) else 0.0
+def _parts(updates: Updates, items: int | None) -> tuple[Updates, Updates | None]:
+    """The items' rows, and those of any shared weights."""
+    if items is None:
+        return updates, None
+    is_item = np.arange(updates.groups) < items
+    return updates.select_groups(is_item), updates.select_groups(~is_item)

@@ -7,6 +7,7 @@ NAMES = {
     "decoy": "adaptive.shift:Decoy",
     "imitate": "adaptive.imitate:Imitate",
     "flood": "adaptive.flood:Flood",
+    "eclipse": "adaptive.eclipse:Eclipse",
     "rank-one-oppose": "adaptive.along_axes:RankOneOppose",
     "rank-one-scramble": "adaptive.along_axes:RankOneScramble",
     "rank-one-promote": "adaptive.promote:RankOnePromote",

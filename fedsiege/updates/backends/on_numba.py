@@ -16,7 +16,7 @@ from fedsiege.core.parallel import (
     task_count,
     threads,
 )
-from fedsiege.updates.backends.kernels import best, order, pairs, rank_one, spectral, sums, wide
+from fedsiege.updates.backends.kernels import best, order, pairs, pulls, spectral, sums, wide
 from fedsiege.updates.backends.kernels.blocks import Distances
 from fedsiege.updates.backends.kernels.fixed_width import width_tag
 from fedsiege.updates.backends.packing import BLOCK, Packing
@@ -87,28 +87,28 @@ def add_to_clients(updates: Rows, totals: Tensor, weights: ndarray) -> None:
     run_ranges(sums.client_sums, bounds, *rows, weights, totals.numpy())
 
 
-def power_step(updates: Rows, decay: ndarray, guesses: ndarray) -> ndarray:
+def read_pulls(updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, Tensor]:
     parts, rows = _client_parts(updates), _decayed(updates, decay)
-    found = aligned_zeros(len(parts) - 1, *guesses.shape, dtype=guesses.dtype)
-    run_tasks(
-        lambda k: rank_one.power_step(parts[k], parts[k + 1], rows, guesses, found[k]), len(found)
+    shape, dtype = (updates.population, updates.width), rows.values.dtype
+    found, sums = (
+        np.empty((3, len(updates)), dtype),
+        aligned_zeros(len(parts) - 1, *shape, dtype=dtype),
     )
-    return found.sum(0, out=aligned_empty(*guesses.shape, dtype=guesses.dtype))
+    given = rows, places.numpy(), found
+    run_tasks(lambda k: pulls.read(parts[k], parts[k + 1], *given, sums[k]), len(sums))
+    return found, torch.from_numpy(sums.sum(0, out=aligned_empty(*shape, dtype=dtype)))
 
 
-def tally_pulls(
-    updates: Rows, decay: ndarray, directions: ndarray, items: rank_one.Items
-) -> tuple[ndarray, ndarray]:
-    parts, pulls = _client_parts(updates), np.empty(len(updates), directions.dtype)
-    tallies = np.zeros((len(parts) - 1, len(directions), rank_one.ENTRIES), directions.dtype)
-    given = _decayed(updates, decay), directions, items, pulls
-    run_tasks(lambda k: rank_one.project(parts[k], parts[k + 1], *given, tallies[k]), len(tallies))
-    return pulls, tallies.sum(0)
+def pulls_along(updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:
+    rows = _decayed(updates, decay)
+    out = np.empty(len(updates), rows.values.dtype)
+    run_ranges(pulls.project, _client_parts(updates), rows, directions.numpy(), out)
+    return out
 
 
-def _decayed(updates: Rows, decay: ndarray) -> rank_one.Decayed:
+def _decayed(updates: Rows, decay: Tensor) -> pulls.Decayed:
     index = updates.source, updates.clients, updates.offsets
-    return rank_one.Decayed(updates.values.numpy(), *index, decay, width_tag(updates.width))
+    return pulls.Decayed(updates.values.numpy(), *index, decay.numpy(), width_tag(updates.width))
 
 
 def _client_parts(updates: Rows) -> ndarray:

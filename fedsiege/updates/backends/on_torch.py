@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 
 from fedsiege.updates.backends import torch_pairs
 from fedsiege.updates.backends.batches import Batch, batches, beside, pieces, tiles
-from fedsiege.updates.backends.kernels import best, rank_one
+from fedsiege.updates.backends.kernels import best, pulls
 from fedsiege.updates.backends.protocol import Rows
 
 map_distances = torch_pairs.map_distances
@@ -124,35 +124,22 @@ def add_to_clients(updates: Rows, totals: Tensor, weights: ndarray) -> None:
         totals[clients[some], at] += tile * factors[some]
 
 
-def power_step(updates: Rows, decay: ndarray, guesses: ndarray) -> ndarray:
-    theirs = beside(updates.values, guesses, updates.values.dtype)
-    out = torch.zeros_like(theirs)
-    for _, clients, _, parts in _without_decay(updates, decay):
-        out += _sums_by(clients, len(out), parts * (parts * theirs[clients]).sum(1, keepdim=True))
-    return out.cpu().numpy()
-
-
-def tally_pulls(
-    updates: Rows, decay: ndarray, directions: ndarray, items: rank_one.Items
-) -> tuple[ndarray, ndarray]:
-    values, bands = updates.values, beside(updates.values, items.bands)
-    tables = directions, items.places, items.fame, items.doubt
-    theirs, places, fame, doubt = (beside(values, table, values.dtype) for table in tables)
-    pulls, tally = values.new_empty(len(updates)), values.new_zeros(len(theirs), rank_one.ENTRIES)
+def read_pulls(updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, Tensor]:
+    found = decay.new_zeros(3, len(updates))
+    sums = decay.new_zeros(updates.population, updates.width)
     for some, clients, groups, parts in _without_decay(updates, decay):
-        direction = theirs[clients]
-        pull = pulls[some] = (parts * direction).sum(1)
-        size, sign = pull.abs(), torch.ones_like(pull).copysign_(pull)
-        outward = sign * (places[groups] * direction).sum(1)
-        lines = values.new_zeros(len(parts), rank_one.ENTRIES)
-        lines[:, rank_one.ENERGY], lines[:, rank_one.ALONG] = parts.square().sum(1), pull * pull
-        lines[:, rank_one.LEAN] = sign * fame[groups]
-        lines[:, rank_one.REACH] = size.where(outward > items.far, 0)
-        lines[:, rank_one.DOUBT] = (size * doubt[groups]).where(outward > 0, 0)
-        band = rank_one.BANDS + 2 * bands[groups][:, None]
-        lines.scatter_(1, band, size[:, None]).scatter_(1, band + 1, 1)
-        tally += _sums_by(clients, len(tally), lines)
-    return pulls.cpu().numpy(), tally.cpu().numpy()
+        squares, lifts = parts.square().sum(1), (parts * places[groups]).sum(1)
+        found[0, some], found[1, some] = squares, lifts
+        shares = (lifts / squares).where(squares > pulls.TINY, 0)
+        sums += _sums_by(clients, len(sums), parts * shares[:, None])
+    return found.cpu().numpy(), sums
+
+
+def pulls_along(updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:
+    out = decay.new_empty(len(updates))
+    for some, clients, _, parts in _without_decay(updates, decay):
+        out[some] = (parts * directions[clients]).sum(1)
+    return out.cpu().numpy()
 
 
 def top_scores(
@@ -238,14 +225,13 @@ def _distinct_pairs(
     return np.flatnonzero(used), partner_of[used], (used.cumsum() - 1)[source]
 
 
-def _without_decay(updates: Rows, decay: ndarray) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+def _without_decay(updates: Rows, decay: Tensor) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Some rows at a time: which, their clients, their groups, and the rows plus their decay."""
     values = updates.values
-    table = beside(values, decay, values.dtype)
-    for some in pieces(len(updates), max(updates.width, rank_one.ENTRIES)):
+    for some in pieces(len(updates), updates.width):
         index = updates.source, updates.clients, updates.group_of
         source, clients, groups = (beside(values, numbers[some]) for numbers in index)
-        yield some, clients, groups, values[source] + table[groups]
+        yield some, clients, groups, values[source] + decay[groups]
 
 
 def _sums_by(

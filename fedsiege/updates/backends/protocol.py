@@ -7,7 +7,6 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedsiege.updates.backends.kernels.blocks import Distances
-from fedsiege.updates.backends.kernels.rank_one import Items
 
 Visitor = Callable[[Distances], object]
 
@@ -116,13 +115,15 @@ class Backend(Protocol):
     def mixed(self, updates: Rows, firsts: ndarray, weigh: Visitor) -> Tensor:
         """The stored rows of `Updates.mixed`, in which group g's begin at `firsts[g]`."""
 
-    def power_step(self, updates: Rows, decay: ndarray, guesses: ndarray) -> ndarray:
-        """Per client, X'X times its guess, where X is its rows plus their groups' `decay`."""
+    def read_pulls(self, updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, Tensor]:
+        """A pull is a row plus its group's `decay`. This gives two things.
 
-    def tally_pulls(
-        self, updates: Rows, decay: ndarray, directions: ndarray, items: Items
-    ) -> tuple[ndarray, ndarray]:
-        """Those rows' products with their clients' directions, and a line of tallies per client."""
+        One is three lines: the pulls' squared lengths, their products with their groups' `places`,
+        and room. The other is each client's sum of those places, projected on its pulls.
+        """
+
+    def pulls_along(self, updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:
+        """Each pull's product with its client's line of `directions`."""
 
     def top_scores(
         self, users: Tensor, columns: Tensor, count: int, hidden: tuple[ndarray, ...]
