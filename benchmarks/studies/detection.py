@@ -1,4 +1,4 @@
-"""Print the detection tables of docs/annealing.md and docs/two-sided.md from a sweep's folder."""
+"""Print the detection tables of docs/results/annealing.md from a sweep's folder."""
 
 import math
 import sys
