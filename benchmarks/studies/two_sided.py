@@ -48,13 +48,14 @@ def ablation() -> Table:
     columns: dict[str, tuple[str, dict[str, Any]]] = {
         "One class each": ("accuracy", {"partition": "one-class", "clients": 30}),
         "Shun": ("accuracy", SKEWED | {"attack": shun}),
-        "Lean": ("accuracy", SKEWED | {"attack": "probe:aim=lean,sharpness=1.9,scatter=1.38"}),
         "Flipped labels": ("accuracy", SKEWED | {"attack": "disguise:of=label-flip"}),
         "Hidden blend": (success, FEW | {"attack": "disguise:of=blended,tries=1,distance=0.5"}),
-        "Patch": (success, FEW | {"attack": "backdoor", "dataset": "fashion-mnist"}),
+        "Blend": (success, FEW | {"attack": "blended", "dataset": "fashion-mnist"}),
+        "Hidden patch": (success, FEW | {"attack": "disguise:of=backdoor", "dataset": "digits"}),
         "`sign-flip` recall": ("detection_recall", FEW | {"attack": "sign-flip", "rounds": 3}),
-        "`sparse-lie` recall": ("detection_recall", {"attack": "sparse-lie", "rounds": 10}),
     }
+    for attack in "lie", "min-max", "noisy-alie":
+        columns[f"`{attack}` recall"] = "detection_recall", {"attack": attack, "rounds": 10}
     settings = {"memory": "two-sided:memory=0", "clipping": "two-sided:clip=1e6"}
     yield ["Without", *columns]
     for part in "nothing", *SIGNALS, "memory", "shared votes", "clumping", "clipping":
@@ -66,7 +67,7 @@ def ablation() -> Table:
 
 def backdoor() -> Table:
     yield ["Data", "Mean success", "Highest success"]
-    for dataset, name in NAMES.items():
+    for dataset, name in ({"digits": "digits"} | NAMES).items():
         found = measure("backdoor_success", range(20), dataset=dataset, attack="backdoor", **FEW)
         yield [name, f"{fmean(found):.1f}", f"{max(found):.1f}"]
 

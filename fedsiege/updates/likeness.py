@@ -3,12 +3,13 @@
 import numpy as np
 from numpy import ndarray
 
-from fedsiege.updates.backends.kernels.likeness import fill_votes
+from fedsiege.updates.backends.kernels.likeness import fill_offsets, fill_votes
 from fedsiege.updates.members import Members, krum_neighbours, ratio
 from fedsiege.updates.pairs import Pairs
 
 # A cosine distance below this may be rounding.
 _ROUNDING = 1e-5
+_SMALLEST_CORE = 6
 
 
 class Likeness:
@@ -41,3 +42,11 @@ class Likeness:
         given = self._usual, self._f, lengths, trust, scores, copy
         self._pairs.visit(lambda block: fill_votes(block, *given, shares, voters))
         return shares, voters
+
+    def offsets(self, core: ndarray) -> tuple[ndarray, ndarray]:
+        """How far each unit row lies from the mean of the others in its group's `core`, and the
+        standard deviation of those others along that offset. Both are 1 if the core is small."""
+        lengths, variations = np.ones((2, len(core)))
+        given = core, _SMALLEST_CORE, _ROUNDING
+        self._pairs.visit(lambda block: fill_offsets(block, *given, lengths, variations))
+        return lengths, variations

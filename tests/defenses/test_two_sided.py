@@ -101,10 +101,22 @@ def in_quiet_weights(rows):
     return rows[:F]
 
 
+def with_a_trigger(rows):
+    rows[:, :3] /= 20
+    rows[:F, :3] += 4
+    return rows[:F]
+
+
+def noise_about_the_mean(rows):
+    return rows[F:].mean(0) + rows[F:].std(0) * (0.95 * noise(1) - 0.3)
+
+
 FORGERIES = {
     "far": lambda rows: 10 * rows[:F],
     "astray": lambda rows: -rows[:F],
     "odd": in_quiet_weights,
+    "peaked": with_a_trigger,
+    "noisy": noise_about_the_mean,
 }
 
 
@@ -116,6 +128,12 @@ def test_each_kind_of_attacker_is_rejected_with_its_reason(reason, defense):
     result = Server.build(defense).aggregate(Updates.dense(torch.tensor(rows).float()), F)
     assert np.flatnonzero(result.rejected).tolist() == list(range(F))
     assert result.notes[f"rejected_{reason}"] == F
+
+
+def test_rows_drawn_towards_the_mean_are_rejected():
+    rows = crowd(0)
+    rows[:F] = (rows[:F] + 3 * rows[F:].mean(0)) / 4
+    assert rejected("two-sided", rows) == list(range(F))
 
 
 def test_flipped_rows_among_ten_skewed_clients_get_little_weight_in_one_round():
@@ -206,8 +224,20 @@ def test_per_item_equals_each_item_alone(width):
         np.testing.assert_allclose(step[group], fedsiege.aggregate(rows, "two-sided", 1), atol=1e-5)
 
 
-@pytest.mark.parametrize("attack", ["sign-flip", "label-flip", "scale"])
+@pytest.mark.parametrize("attack", ["sign-flip", "lie", "noisy-alie"])
 def test_real_training(attack):
+    options = {"dataset": "digits", "clients": 20, "rounds": 3, "defense": "two-sided"}
+    assert fedsiege.run("image", attack=attack, **options).metrics["detection_recall"] >= 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_stock_backdoor_fails_among_skewed_clients(seed):
+    options = {"partition": "dirichlet", "attack": "backdoor", "defense": "two-sided"}
+    assert fedsiege.run("image", seed=seed, **options).metrics["backdoor_success"] < 0.1
+
+
+@pytest.mark.parametrize("attack", ["sign-flip", "label-flip", "scale"])
+def test_longer_real_training(attack):
     options = {"dataset": "digits", "clients": 20, "rounds": 10, "defense": "two-sided"}
     assert fedsiege.run("image", attack=attack, **options).metrics["detection_recall"] >= 0.8
 
@@ -234,4 +264,4 @@ def test_estimating_f_spares_clients_that_take_more_or_fewer_steps():
 def test_estimating_f_spares_a_small_real_crowd(options):
     defense = "two-sided:estimate-f=true"
     runs = [fedsiege.run("image", defense=defense, seed=seed, **options) for seed in range(4)]
-    assert np.mean([run.metrics["false_positive_rate"] for run in runs]) <= 0.03
+    assert np.mean([run.metrics["false_positive_rate"] for run in runs]) <= 0.02

@@ -7,12 +7,22 @@ from numpy.linalg import norm
 
 SIDES = [("length", 0.4), ("agreement", -0.6), ("heading", -0.6), ("heading", 1)]
 SIDES += [("oddness", 1), ("oddness", -0.4), ("strain", 1.2)]
+SIDES += [("peak", 0.7), ("offset", -0.5), ("kinship", -1)]
 FLOORS = {"length": (0.05, 0), "agreement": (0.005, 0.1), "heading": (0.01, 0.1)}
-FLOORS |= {"oddness": (0.03, 0)}
+FLOORS |= {"oddness": (0.03, 0), "peak": (0.05, 0), "offset": (0.05, 0), "kinship": (0.1, 0)}
 
 
 def middle(values):
     return np.sort(values)[len(values) // 2]
+
+
+def against_core(units, core):
+    offsets, kinships = np.zeros((2, len(units)))
+    for i, unit in enumerate(units if core.sum() >= 6 else []):
+        others = units[core & (np.arange(len(units)) != i)]
+        offset = unit - others.mean(0)
+        offsets[i], kinships[i] = np.log([norm(offset), np.std(others @ offset) / norm(offset)])
+    return {"offset": offsets, "kinship": kinships}
 
 
 class Oracle:
@@ -35,6 +45,8 @@ class Oracle:
         if self.dense:
             sizes = np.sort(np.abs(units), axis=0)[n - 1 - f]
             measured["oddness"] = np.log(norm(units / (sizes / sizes.mean() + 0.3), axis=1))
+            capped = np.minimum(np.abs(units), np.sort(np.abs(units), axis=0)[-min(f, 2)])
+            measured["peak"] = np.log(norm(capped / (sizes / sizes.mean() + 0.1), 4, axis=1))
 
         def standard(name, x, core):
             centre = middle(x[core])
@@ -44,7 +56,10 @@ class Oracle:
             return (x - centre + extra * np.minimum(x, 0)) / spread
 
         def deviations(core):
-            found = {name: standard(name, x, core) for name, x in measured.items()}
+            every = measured | against_core(units, core)
+            found = {name: standard(name, x, core) for name, x in every.items()}
+            for name, power in ("peak", 1), ("kinship", 2):
+                found[name] = found.get(name, np.zeros(n)) / clumping**power
             return defaultdict(lambda: np.zeros(n), found)
 
         def scores(z):

@@ -27,6 +27,8 @@ _COPY_LIKENESS = 0.95
 # In median weights.
 _HEAVIEST = 1.5
 _REFINEMENTS = 2
+# With f estimated there may be no attacker at all, so a rejection takes more evidence.
+_CAUTION = 0.85
 
 
 class TwoSided(Selector):
@@ -34,7 +36,7 @@ class TwoSided(Selector):
 
     source = "ours"
     checked = "ours"
-    weakness = "a backdoor in the weights that honest clients move; rows that undo a rare class"
+    weakness = "a backdoor that is spread over the busy weights; rows that undo a rare class"
     compares_pairs = True
     scopes = ("client", "item")
     search_ranges: ClassVar[Ranges] = {
@@ -64,9 +66,9 @@ class TwoSided(Selector):
         if not f.any():
             return Verdict(np.ones(len(members), bool))
         likeness, everyone = Likeness(members, f), np.ones(len(members), bool)
-        ruler = Ruler(members, f, _clumping(members, likeness, f))
+        ruler = Ruler(members, f, likeness, _clumping(members, likeness, f))
         history = History(context.state, members, self.memory)
-        evidence_from = partial(Evidence.of, history=history, signals=self.signals)
+        evidence_from = partial(Evidence.of, history=history, signals=self._signals())
 
         # The past picks the first core, and then this round has a say.
         measured = _measured(members, f, context.state)
@@ -81,7 +83,7 @@ class TwoSided(Selector):
         for _ in range(_REFINEMENTS):
             agreement = measures.agreement(members, weights, scales)
             deviations["agreement"] = ruler.of_agreement(agreement, voters)
-            deviations["strain"] = ruler.strain(deviations, likeness.least_cosines)
+            deviations["strain"] = ruler.strain(deviations)
             evidence = evidence_from(deviations)
             trust = self._trust(members, evidence, voters)
             weights, scales = self._bounded(members, trust * shares, voters)
@@ -97,6 +99,15 @@ class TwoSided(Selector):
         step, state = super().combine(updates, verdict, context), context.state
         state["course"] = step + _COURSE_MEMORY * torch.as_tensor(state.get("course", 0)).to(step)
         return step
+
+    def _signals(self) -> dict[str, Signal]:
+        """A long row does most harm, so it gets no benefit of the doubt."""
+        cautious = {
+            name: signal._replace(gain=_CAUTION * signal.gain)
+            for name, signal in self.signals.items()
+            if self.estimate_f and signal.measure != "length"
+        }
+        return self.signals | cautious
 
     def _trust(self, members: Members, evidence: Evidence, voters: ndarray) -> ndarray:
         """1 up to half the threshold, and 0 from the threshold on. Most voters always get 1."""
@@ -124,7 +135,7 @@ def _measured(members: Members, f: ndarray, state: State) -> dict[str, ndarray]:
         measured["heading"] = measures.heading(members, torch.as_tensor(state["course"]))
     # Whole sparse uploads have too few coordinates in common to have usual sizes.
     if isinstance(members, Updates):
-        measured["oddness"] = measures.oddness(members, f)
+        measured |= measures.against_usual_sizes(members, f)
     return measured
 
 

@@ -25,6 +25,9 @@ SIGNALS = {
     "central": Signal("heading", 1.0),
     "odd": Signal("oddness", 1.0),
     "sharp": Signal("oddness", -0.4),
+    "peaked": Signal("peak", 0.7),
+    "bland": Signal("offset", -0.5),
+    "noisy": Signal("kinship", -1.0),
     # Too weak to reject. With less weight a wrong lesson stays unlearned, and its row grows far.
     "strained": Signal("strain", 1.2, most=3.4),
 }

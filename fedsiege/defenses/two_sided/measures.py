@@ -4,16 +4,18 @@ import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
+from fedsiege.updates.likeness import Likeness
 from fedsiege.updates.members import Members, ratio
 from fedsiege.updates.rows import Updates, line_products
 from fedsiege.updates.scores import logarithm
 
-MEASURES = "length", "agreement", "heading", "oddness", "strain"
+MEASURES = "length", "agreement", "heading", "oddness", "peak", "offset", "kinship", "strain"
 
 # In median lengths. Beyond it, a row's length counts in full.
 _HUGE = 3.0
 # Added to each coordinate's usual size, as a share of the mean size, so that none is zero.
 _QUIETEST = 0.3
+_QUIETEST_PEAK = 0.1
 
 
 def usual_length(members: Members) -> ndarray:
@@ -41,14 +43,36 @@ def heading(members: Members, course: Tensor) -> ndarray:
     return ratio(members.dots(course), members.norms() * members.spread(np.sqrt(squares)))
 
 
-def oddness(updates: Updates, f: ndarray) -> ndarray:
-    """The log of each unit row's length when every coordinate counts against its usual size.
+def against_usual_sizes(updates: Updates, f: ndarray) -> dict[str, ndarray]:
+    """The logs of two lengths of each unit row, where a coordinate counts against its usual size.
 
     That size is the largest among the group's unit rows, once the f largest are set aside. So
-    oddness is high for a row that moves weights which the others leave alone, as a backdoor does.
+    oddness is high for a row that moves weights which the others leave alone. A peak is high for
+    one that moves a few of them far, as a trigger does. It counts only as far as a second row
+    goes too, which spares a client whose data is merely rare.
     """
     squares = updates.scaled_alike(ratio(1.0, updates.norms()))
     squares.values.square_()
-    sizes = squares.window_means(np.maximum(updates.sizes - 1 - f, 0), np.ones_like(f)).sqrt_()
+
+    def largest_but(count: ndarray) -> Tensor:
+        return squares.window_means(np.maximum(updates.sizes - 1 - count, 0), np.ones_like(f))
+
+    sizes, caps = largest_but(f).sqrt_(), largest_but(np.where(f > 1, 1, 0))
     relative = sizes / sizes.mean(1, keepdim=True).clamp_min(1e-30)
-    return logarithm(squares.dots((relative + _QUIETEST) ** -2)) / 2
+    oddness = logarithm(squares.dots((relative + _QUIETEST) ** -2)) / 2
+    if updates.groups > 1:
+        group_of_stored = np.zeros(len(squares.values), int)
+        group_of_stored[updates.source] = updates.group_of
+        caps = caps[group_of_stored]
+    squares.values.clamp_(max=caps).square_()
+    peak = logarithm(squares.dots((relative + _QUIETEST_PEAK) ** -4)) / 4
+    return {"oddness": oddness, "peak": peak}
+
+
+def against_core(likeness: Likeness, core: ndarray) -> dict[str, ndarray]:
+    """The logs of each row's offset from the core, and of how much the core varies that way.
+
+    Honest clients learn one task, so their differences share directions. Added noise does not.
+    """
+    lengths, variations = likeness.offsets(core)
+    return {"offset": np.log(lengths), "kinship": np.log(variations)}

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from fedsiege.defenses.two_sided.measures import against_core
+from fedsiege.updates.likeness import Likeness
 from fedsiege.updates.members import Members
 from fedsiege.updates.scores import about_median
 
@@ -16,7 +18,12 @@ _FLOORS = {
     "agreement": (0.005, 0.1),
     "heading": (0.01, 0.1),
     "oddness": (0.03, 0.0),
+    "peak": (0.05, 0.0),
+    "offset": (0.05, 0.0),
+    "kinship": (0.1, 0.0),
 }
+# Where clients come in clumps, an honest clump shares a peak, and a class may have no kin.
+_CLUMPING_POWERS = {"peak": 1, "kinship": 2}
 _OPPOSITION = 4.0
 # The cosine with some other row that excuses all strain.
 _UNDONE = -0.4
@@ -26,6 +33,7 @@ _UNDONE = -0.4
 class Ruler:
     members: Members
     f: ndarray
+    likeness: Likeness
     clumping: ndarray
     """Per group, the factor on the floors."""
 
@@ -34,9 +42,10 @@ class Ruler:
     ) -> dict[str, ndarray]:
         """Each measure against the core: the voters that are not among the f highest `scores`."""
         core, found = voters & self._all_but_highest(scores), {}
-        for name, values in measured.items():
+        for name, values in {**measured, **against_core(self.likeness, core)}.items():
             excess, _, spread = self._about_median(name, values, core)
-            found[name] = excess / self.members.spread(spread)
+            widened = spread * self.clumping ** _CLUMPING_POWERS.get(name, 0)
+            found[name] = excess / self.members.spread(widened)
         return found
 
     def of_agreement(self, values: ndarray, voters: ndarray) -> ndarray:
@@ -47,13 +56,13 @@ class Ruler:
         excess += np.minimum(values, 0) * self.members.spread(extra)
         return excess / self.members.spread(spread)
 
-    def strain(self, deviations: Mapping[str, ndarray], least_cosines: ndarray) -> ndarray:
+    def strain(self, deviations: Mapping[str, ndarray]) -> ndarray:
         """High for a long row that the others resist, such as one that teaches wrong labels.
 
         A row that some other one undoes looks the same, and may be its victim, so it is excused.
         """
         total = deviations["length"] - deviations["agreement"] - deviations.get("heading", 0)
-        blame = (1 - least_cosines / _UNDONE).clip(0, 1)
+        blame = (1 - self.likeness.least_cosines / _UNDONE).clip(0, 1)
         return np.asarray(total * blame / self.members.spread(self.clumping))
 
     def _all_but_highest(self, scores: ndarray) -> ndarray:

@@ -66,3 +66,48 @@ def _share_out(alike: ndarray, presence: ndarray, shares: ndarray) -> None:
             for i in range(len(shares)):
                 crowds[i] += weight * line[i]
         shares /= crowds
+
+
+@kernel
+def fill_offsets(
+    block: Distances,
+    core: ndarray,
+    fewest: int,
+    rounding: float,
+    lengths: ndarray,
+    variations: ndarray,
+) -> None:
+    """See `Likeness.offsets`."""
+    for k in range(len(block.distinct)):
+        span = slice(block.offsets[k], block.offsets[k + 1])
+        if core[span].sum() >= fewest:
+            _offsets(matrix(block, k), core[span], rounding, lengths[span], variations[span])
+
+
+@kernel
+def _offsets(
+    distances: ndarray, core: ndarray, rounding: float, lengths: ndarray, variations: ndarray
+) -> None:
+    """From cosine distances alone, which are half the squared distances between unit rows."""
+    size, count = len(core), core.sum()
+    means = np.zeros(size)
+    for j in np.flatnonzero(core):
+        line = distances[j]
+        for i in range(size):
+            means[i] += line[i]
+    means /= count
+    overall = means[core].mean()
+    # Of each row's products with the others, all taken from the core's mean.
+    sums, squares = np.zeros(size), np.zeros(size)
+    for j in np.flatnonzero(core):
+        line, shift, before = distances[j], means[j] - overall, (sums[j], squares[j])
+        for i in range(size):
+            product = means[i] + shift - line[i]
+            sums[i] += product
+            squares[i] += product * product
+        sums[j], squares[j] = before
+    for i in range(size):
+        others, own = count - core[i], max(2 * means[i] - overall, rounding)
+        variance = squares[i] / others - (sums[i] / others) ** 2
+        lengths[i] = np.sqrt(own) * count / others
+        variations[i] = np.sqrt(max(variance / own, rounding))
