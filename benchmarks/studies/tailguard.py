@@ -1,68 +1,128 @@
-"""The tables of docs/tailguard.md, from a folder that holds the tailguard-* sweeps.
+"""The tables of docs/results/tailguard.md: python -m benchmarks.studies.tailguard FOLDER [PART ...]
 
-Usage: python benchmarks/studies/tailguard.py FOLDER [FOLDER ...]
+A part is the name of an audit or of a table. Runs are stored in FOLDER, so parts can run side by
+side. With no part named, it runs what is left and writes the tables.
 """
 
 import sys
+from statistics import mean, stdev
 
-import pandas as pd
+from benchmarks.pages import write_table
+from fedsiege.experiments.searches.audit import Auditor
+from fedsiege.experiments.searches.options import AuditOptions
+from fedsiege.experiments.searches.setting import Setting
+from fedsiege.experiments.sweeps.batches import open_batches
+from fedsiege.experiments.sweeps.options import SweepOptions
 
-import fedsiege
-from fedsiege.experiments.reports.escaping import to_markdown
+WIDE = "rank-one:directions=16,decoys=40,skip=0.01,row-size=2,upload-size=6,honest-share=0"
+SPRINT = (
+    "rank-one:directions=8,decoys=10,skip=0.01,rotate=10,sprint=0.3,row-size=30,upload-size=0,"
+    "swerve=0,honest-share=0"
+)
+PUSH = "rank-one:directions=28,decoys=4,skip=0.01,row-size=44,upload-size=6,honest-share=0"
+SINK = "eclipse:lifts=0,sinks=1,head=40,turn=0.5,row-size=15"
+SCRAMBLE = "flood:aim=signs,size=5"
+PROMOTERS = "rank-one-promote", "amplify:of=pieck,by=8", "poisonfrs", "poisonfrs:tracking=true"
+HARDEST = WIDE, SPRINT, PUSH, SINK
+FEW = {"participation": 0.05, "rounds": 1000}
 
-SETTING = ["dataset", "seed", "participation", "local_steps", "noise"]
-NAMES = {"ml-100k-split": "ML-100K", "steam": "Steam", "ml-1m-split": "ML-1M"}
+# Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
+AUDITS = {
+    "ml-100k": ({"dataset": "ml-100k"}, 12, HARDEST),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 12, HARDEST),
+    "steam": ({"dataset": "steam"}, 12, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 12, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 9, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 9, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 9, HARDEST),
+    "steam-few": ({"dataset": "steam", **FEW}, 7, (WIDE, PUSH, SINK, "rank-one")),
+    "ncf": ({"dataset": "ml-100k", "model": "ncf"}, 3, (SCRAMBLE, SINK)),
+    "promotion": ({"dataset": "ml-100k"}, 15, PROMOTERS),
+    "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
+}
+SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
+# What is switched off, and an attack that it is there for.
+ABLATIONS = [
+    ("shape-test=false", "ml-100k", 0.15, SCRAMBLE),
+    ("tail-slack=1e6", "steam", 0.05, PUSH),
+    ("head-slack=1e6", "steam", 0.15, SINK),
+    ("doubt=0", "steam", 0.15, WIDE),
+    ("speed-limit=0", "ml-100k", 0.05, SPRINT),
+    ("lift-limit=0", "ml-100k", 0.05, "rank-one-promote"),
+]
 
 
-def load(folders):
-    runs = pd.concat(map(fedsiege.results, folders), ignore_index=True)
-    runs = runs[runs["status"].isin(["ok", "diverged"])].drop_duplicates("cell")
-    runs["dataset"] = pd.Categorical(runs["dataset"].map(NAMES), NAMES.values())
-    clean = runs.query("attack == 'none' and defense == 'mean' and preset == 'default'")
-    clean = clean.set_index(SETTING)[["hr@10", "tail_hr@10"]].add_prefix("clean_")
-    runs = runs.join(clean, on=SETTING).reindex(columns=[*dict.fromkeys([*runs, *clean, "er@10"])])
-    return runs.assign(kept=100 * runs["hr@10"] / runs["clean_hr@10"])
+def values(batches, seeds, metric="hr@10", **options):
+    setting = Setting("rec", options, batches)
+    runs = setting.run([setting.options | {"seed": seed} for seed in range(seeds)])
+    return [run.metric(metric) for run in runs]
 
 
-def spread(values, digits=0):
-    text = f"{values.mean():.{digits}f}"
-    return f"{text} ± {values.std():.{digits}f}" if len(values) > 1 else text
+def kept(batches, seeds, dataset, **options):
+    """The mean and the deviation of HR@10, in percent of the clean mean's."""
+    clean = mean(values(batches, seeds, dataset=dataset))
+    found = [100 * value / clean for value in values(batches, seeds, dataset=dataset, **options)]
+    return f"{mean(found):.0f}", f"{stdev(found):.0f}" if seeds > 1 else ""
 
 
-def show(title, runs, rows, columns, value="kept", digits=0):
-    cells = runs.groupby([*rows, columns], observed=True)[value].apply(spread, digits)
-    table = cells.unstack(columns).fillna("").reset_index().astype(str)
-    print(f"\n## {title}\n\n{to_markdown(table.rename(columns=str))}")
+def audit(batches, name):
+    options, trials, attacks = AUDITS[name]
+    goal = "promotion" if name.startswith("promotion") else "damage"
+    setting = Setting("rec", options | {"defense": "tailguard"}, batches)
+    auditor = Auditor(setting, AuditOptions(goal=goal, trials=trials), attacks)
+    found = auditor.report(auditor.search(most=1))
+    worst, config = found.worst, setting.config
+    if goal == "promotion":
+        figures = [f"{x:.3f}" for x in (worst.value, min(worst.values), max(worst.values))]
+        return [config.rounds, *figures, trials, f"`{worst.attack}`"]
+    everyone = {key: options[key] for key in ("dataset", "model") if key in options}
+    clean = sorted(values(batches, 3, **everyone))[1]
+    figures = found.no_attack, worst.value, min(worst.values), max(worst.values)
+    shares = f"{config.participation:.0%}", f"{config.malicious:.0%}"
+    row = [config.dataset, config.model, *shares, *(f"{100 * x / clean:.0f}" for x in figures)]
+    return [*row, trials, f"`{worst.attack}`"]
 
 
-def main(folders):
-    runs = load(folders)
-    runs["share"] = (100 * runs["malicious"]).round().astype(int)
-    runs["run"] = runs["dataset"].astype(str) + ", " + runs["defense"]
-    default = runs.query("preset == 'default' and rounds == 200")
-    plain = default.query("participation == 1 and local_steps == 1 and noise == 0")
-    main_two = ["mean", "tailguard"]
+def fixed(batches):
+    yield "Data", "Attack", "Attackers", "Seeds", "Kept", "Deviation"
+    spattack = [f"spattack-{variant}" for variant in ("o-d", "o-s", "l-d", "l-s")]
+    cases = [("ml-100k", attack, 0.15, 3) for attack in spattack]
+    cases += [("steam", attack, 0.15, 1) for attack in spattack[::3]]
+    cases += [("ml-1m-split", "min-max", 0.05, 1), (SPARSE, "none", 0, 10)]
+    for dataset, attack, share, seeds in cases:
+        found = kept(batches, seeds, dataset, defense="tailguard", attack=attack, malicious=share)
+        yield f"`{dataset}`", f"`{attack}`", f"{share:.0%}", seeds, *found
 
-    clean = default[(default["attack"] == "none") & default["defense"].isin(main_two)]
-    show("No attack", clean.query("defense == 'tailguard'"), SETTING[2:], "dataset", digits=1)
-    show("Tail HR@10", clean, SETTING[2:], "run", "tail_hr@10", 3)
 
-    spattack = plain[
-        plain["attack"].str.startswith("spattack") & ~plain["defense"].str.contains(":")
-    ]
-    show("Spattack", spattack, ["dataset", "defense", "attack"], "share")
-    preset = runs.query("preset == 'spattack'")
-    show("Preset", preset, ["dataset", "attack"], "share", "sampled_hr@10", 3)
+def ablation(batches):
+    yield "Switched off by", "Data", "Attackers", "Figure", "With it", "Without it", "Attack"
+    for change, dataset, share, attack in ABLATIONS:
+        options = {"dataset": dataset, "malicious": share, "attack": attack}
+        rules, promotes = ("tailguard", f"tailguard:{change}"), attack in PROMOTERS
+        if promotes:
+            pair = [f"{mean(values(batches, 3, 'er@10', defense=d, **options)):.3f}" for d in rules]
+        else:
+            pair = [kept(batches, 3, defense=rule, **options)[0] for rule in rules]
+        figure = "ER@10" if promotes else "Kept"
+        yield f"`{change}`", dataset, f"{share:.0%}", figure, *pair, f"`{attack}`"
 
-    untargeted = plain[plain["er@10"].isna() & (plain["share"] == 5)]
-    others = untargeted[
-        untargeted["defense"].isin(main_two) & ~untargeted.index.isin(spattack.index)
-    ]
-    show("Other attacks", others, ["attack"], "run")
-    rest = default[default["er@10"].isna() & ~default.index.isin([*clean.index, *spattack.index])]
-    rest = rest.drop(others.index)
-    show("The rest", rest, ["dataset", "attack", "share", "noise"], "defense")
+
+def main(folder, *parts):
+    tables = {"fixed": fixed, "ablation": ablation}
+    with open_batches(folder, SweepOptions(0, None, progress=False)) as batches:
+        for part in parts:
+            for row in tables[part](batches) if part in tables else [audit(batches, part)]:
+                print(*row, sep="\t", flush=True)
+        if parts:
+            return
+        *damage, early, late = (audit(batches, name) for name in AUDITS)
+        spread = ["Lowest seed", "Highest seed", "Trials", "Worst attack"]
+        header = ["Data", "Model", "Taking part", "Attackers", "No attack", "Worst case", *spread]
+        write_table("tailguard-audits", [header, *damage])
+        write_table("tailguard-promotion", [["Rounds", "ER@10", *spread], early, late])
+        for name, table in tables.items():
+            write_table(f"tailguard-{name}", table(batches))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

@@ -81,8 +81,7 @@ class Oracle:
         rows, length, doubt, self.pull, lift, off = np.quantile(
             self.earlier, 0.5, 0, method="nearest"
         )
-        slack = 5 / (1 + 6 * off)
-        allowed = np.array([slack * rows, slack * length, max(length / 2, 2 * doubt), 0, 0])
+        allowed = np.array([2 * rows, 5 * length / (1 + 2 * off), max(length / 2, 2 * doubt), 0, 0])
         allowed[3:] = 2 * length / 4, 2 * length / 16
         weights = np.zeros((CLIENTS, 3))
         for client, cost in enumerate(costs):
@@ -187,7 +186,7 @@ def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
     rows = updates.totals(updates.of_clients(found.weights))
     bound = 3.6 * pull * np.sqrt(rows) / np.maximum(rows, 1)
     assert (norm(found.step, axis=1) <= bound * (1 + 1e-9)).all()
-    assert found.weights[-1] * sum(map(norm, flood.values())) <= 20 * length * (1 + 1e-9)
+    assert found.weights[-1] * sum(map(norm, flood.values())) <= 8 * length * (1 + 1e-9)
 
 
 def test_a_round_of_attackers_alone_is_judged_against_earlier_rounds():

@@ -38,6 +38,7 @@ class RankOne(PosingAsUsers):
         "directions=1,decoys=20,rotate=10,sprint=0.3,row-size=16,upload-size=0.1,honest-share=0",
         "directions=8,decoys=10,skip=0.01,rotate=10,sprint=0.3,row-size=30,upload-size=0,swerve=0,"
         "honest-share=0",
+        "directions=28,decoys=4,skip=0.01,row-size=44,upload-size=6,honest-share=0",
     )
 
     goal: Literal["displace", "oppose", "scramble"] = "displace"

@@ -23,6 +23,8 @@ Limit = Annotated[float, Field(ge=0, le=1e6)]
 _NOISE = 3.0
 # The share of an upload's length that may always lie off its taste.
 _TOLERANCE = 0.05
+# The budget of rows, against that of length. Heavy users also pull harder on each row.
+_ROW_BUDGET = 0.4
 # The budget for pulls on items in doubt, in usual uploads.
 _DOUBT_BUDGET = 0.5
 # The longest update to the shared weights, in usual ones.
@@ -47,7 +49,7 @@ class TailGuard(AnyShare, Defense):
         "item": "one item's rows show nothing of a client's shape or total pull",
     }
     search_ranges: ClassVar[Ranges] = {
-        "tail_slack": Range(2, 60, log=True),
+        "tail_slack": Range(2, 40, log=True),
         "head_slack": Range(1, 12, log=True),
         "doubt": Range(0.5, 1),
         "lift_limit": Range(1.5, 8, log=True),
@@ -58,8 +60,8 @@ class TailGuard(AnyShare, Defense):
     """Where the median upload is rank one, as under a dot product, drop those that are not."""
     budget: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The quantile of clients whose upload all budgets are multiples of. 1 sets no budget."""
-    tail_slack: Annotated[float, Field(ge=1, le=1e6)] = 20.0
-    """A client's budgets of rows and of total pull, in such uploads, where those are rank one."""
+    tail_slack: Annotated[float, Field(ge=1, le=1e6)] = 8.0
+    """A client's budget of length, in such uploads. That of rows is in proportion."""
     head_slack: Annotated[float, Field(gt=0, le=1e6)] = 5.0
     """Its budget of pull on the most popular items, against their share of such an upload."""
     doubt: Annotated[float, Field(ge=0, le=1)] = 0.9
@@ -124,8 +126,8 @@ class TailGuard(AnyShare, Defense):
         doubt = max(_DOUBT_BUDGET * usual.length, 2 * usual.doubt)
         heads = self.head_slack * budgets.HEADS * usual.length
         # Slack is safe where each client has one direction, and cannot steer each item its own way.
-        slack = self.tail_slack / (1 + 6 * usual.off_taste)
-        allowed = np.array([slack * usual.rows, slack * usual.length, doubt, *heads])
+        length = self.tail_slack * usual.length / (1 + 2 * usual.off_taste)
+        allowed = np.array([_ROW_BUDGET * self.tail_slack * usual.rows, length, doubt, *heads])
         if "savings" not in state:
             state["savings"] = np.zeros((population, len(costs)))
         savings = np.asarray(state["savings"])
@@ -154,9 +156,8 @@ class TailGuard(AnyShare, Defense):
         scales = 1 / np.maximum(totals.rows, 1)
         if self.speed_limit:
             # Honest rows mostly cancel, so their sum grows only as the root of their number.
-            scales *= np.sqrt(ratio(longest**2 * totals.rows, line_products(sums, sums))).clip(
-                max=1
-            )
+            norms = np.sqrt(line_products(sums, sums))
+            scales *= ratio(longest * np.sqrt(totals.rows), norms).clip(max=1)
         return sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
 
 
