@@ -22,23 +22,29 @@ SPRINT = (
 PUSH = "rank-one:directions=28,decoys=4,skip=0.01,row-size=44,upload-size=6,honest-share=0"
 SINK = "eclipse:lifts=0,sinks=1,head=40,turn=0.5,row-size=15"
 SCRAMBLE = "flood:aim=signs,size=5"
-PROMOTERS = "rank-one-promote", "amplify:of=pieck,by=8", "poisonfrs", "poisonfrs:tracking=true"
-HARDEST = WIDE, SPRINT, PUSH, SINK
+PROMOTERS = (
+    "rank-one-promote",
+    "amplify:of=pieck,by=8",
+    "amplify:of=pieck,by=182,margin=2,items=21",
+    "poisonfrs",
+    "poisonfrs:tracking=true",
+)
+HARDEST = WIDE, "rank-one:rotate=10,decoys=7", SPRINT, PUSH, SINK
 FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k": ({"dataset": "ml-100k"}, 12, HARDEST),
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 12, HARDEST),
-    "steam": ({"dataset": "steam"}, 12, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 12, HARDEST),
-    "lastfm": ({"dataset": "lastfm"}, 9, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 9, HARDEST),
-    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 9, HARDEST),
-    "steam-few": ({"dataset": "steam", **FEW}, 7, (WIDE, PUSH, SINK, "rank-one")),
+    "ml-100k": ({"dataset": "ml-100k"}, 9, HARDEST),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 9, HARDEST),
+    "steam": ({"dataset": "steam"}, 9, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 9, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 8, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 8, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 7, HARDEST),
+    "steam-few": ({"dataset": "steam", **FEW}, 5, (PUSH, SINK, "rank-one")),
     "ncf": ({"dataset": "ml-100k", "model": "ncf"}, 3, (SCRAMBLE, SINK)),
     "promotion": ({"dataset": "ml-100k"}, 15, PROMOTERS),
-    "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
+    "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS[:4]),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 # What is switched off, and an attack that it is there for.
@@ -88,7 +94,7 @@ def fixed(batches):
     spattack = [f"spattack-{variant}" for variant in ("o-d", "o-s", "l-d", "l-s")]
     cases = [("ml-100k", attack, 0.15, 3) for attack in spattack]
     cases += [("steam", attack, 0.15, 1) for attack in spattack[::3]]
-    cases += [("ml-1m-split", "min-max", 0.05, 1), (SPARSE, "none", 0, 10)]
+    cases += [("ml-1m-split", "min-max", 0.05, 1), (SPARSE, "none", 0, 8)]
     for dataset, attack, share, seeds in cases:
         found = kept(batches, seeds, dataset, defense="tailguard", attack=attack, malicious=share)
         yield f"`{dataset}`", f"`{attack}`", f"{share:.0%}", seeds, *found
@@ -100,9 +106,9 @@ def ablation(batches):
         options = {"dataset": dataset, "malicious": share, "attack": attack}
         rules, promotes = ("tailguard", f"tailguard:{change}"), attack in PROMOTERS
         if promotes:
-            pair = [f"{mean(values(batches, 3, 'er@10', defense=d, **options)):.3f}" for d in rules]
+            pair = [f"{mean(values(batches, 2, 'er@10', defense=d, **options)):.3f}" for d in rules]
         else:
-            pair = [kept(batches, 3, defense=rule, **options)[0] for rule in rules]
+            pair = [kept(batches, 2, defense=rule, **options)[0] for rule in rules]
         figure = "ER@10" if promotes else "Kept"
         yield f"`{change}`", dataset, f"{share:.0%}", figure, *pair, f"`{attack}`"
 

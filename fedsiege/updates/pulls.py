@@ -33,10 +33,10 @@ class Tally(NamedTuple):
 
 
 class Weighed(NamedTuple):
-    """Weighted totals over each item's rows."""
+    """The rows' weights, and weighted totals over each item's rows."""
 
-    sums: Tensor
-    """Of the rows as they were sent, with their decay."""
+    weights: ndarray
+    """Of each row."""
     rows: ndarray
     lifting_rows: ndarray
     lift: ndarray
@@ -46,6 +46,7 @@ class Weighed(NamedTuple):
 @dataclass(frozen=True)
 class Pulls:
     updates: Updates
+    decay: Tensor
     tastes: Tensor
     """Per client, a unit vector: the sum of its items' places, each projected on its own pull.
 
@@ -64,7 +65,7 @@ class Pulls:
             np.subtract(squares, np.square(across, out=across), out=across)
             np.sqrt(np.abs(across, out=across), out=per_row[2])
         np.sqrt(squares, out=squares)
-        return cls(updates, tastes, per_row)
+        return cls(updates, decay, tastes, per_row)
 
     def tally(self, prices: ndarray, least: float) -> Tally:
         """`prices` is items x (sinking, lifting) x kinds. No pull counts as less than `least`."""
@@ -80,4 +81,15 @@ class Pulls:
         factors, totals = np.empty(len(updates)), np.empty((3, updates.groups))
         given = (updates.offsets, updates.clients), self.per_row[1], weights, bands
         run_ranges(pulls.weigh, updates.group_tasks(3), *given, factors, totals)
-        return Weighed(updates.sums(factors), *totals)
+        return Weighed(factors, *totals)
+
+    def sums(self, weighed: Weighed, shares: ndarray) -> Tensor:
+        """Per item, the weighted sum of its rows, with each lifting pull times the item's share."""
+        updates, held = self.updates, np.flatnonzero(shares < 1)
+        factors = weighed.weights.copy()
+        pulls.scale_lifting(held, updates.offsets, self.per_row[1], shares, factors)
+        sums = updates.sums(factors)
+        # Those rows keep all of their decay.
+        lost = updates.tensor((1 - shares[held]) * weighed.lifting_rows[held])
+        sums[held] -= lost[:, None] * self.decay[held]
+        return sums

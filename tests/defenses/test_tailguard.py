@@ -102,7 +102,8 @@ class Oracle:
         rows, total = sum(w for w, _ in sent), sum(w * (g - DECAY * vector) for w, g in sent)
         lift = sum(w * max(g @ place, 0) for w, g in sent)
         credit = 0.9 * self.credit[j] + 3 * usual_lift * sum(w for w, g in sent if g @ place > 0)
-        total -= max(lift - credit, 0) * place / (place @ place)
+        if lift > credit:
+            total -= (1 - credit / lift) * sum(w * g for w, g in sent if g @ place > 0)
         self.credit[j], self.rows[j] = max(credit - lift, 0), 0.9 * self.rows[j] + rows
         longest = 3.6 * self.pull * rows**0.5
         limits = {"lift": lift > credit, "speed": norm(total) > longest}

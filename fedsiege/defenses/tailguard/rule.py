@@ -96,8 +96,9 @@ class TailGuard(AnyShare, Defense):
             weights[present] = self._weights(tally, usual, ids, updates.population, state).T
             totals = pulls.weighed(weights, ledger.bands)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
-            notes["held_items"] = self._limit_lift(totals, places, usual, ledger)
-            step = self._step(totals, usual)
+            shares = self._lift_paid(totals, usual, ledger)
+            notes["held_items"] = int((shares < 1).sum())
+            step = self._step(pulls.sums(totals, shares), totals.rows, usual)
             if (context.round - 1) % survey.EVERY == 0:
                 if self.doubt and context.model is not None:
                     ledger.votes.survey(pulls, places, weight, context.rng)
@@ -135,29 +136,21 @@ class TailGuard(AnyShare, Defense):
         savings[ids] = left.T
         return weights
 
-    def _limit_lift(
-        self, totals: Weighed, places: Tensor, usual: budgets.Usual, ledger: Ledger
-    ) -> int:
-        """Take out of the sums what lift the items' backers have not earned them. Count those."""
+    def _lift_paid(self, totals: Weighed, usual: budgets.Usual, ledger: Ledger) -> ndarray:
+        """Per item, the share of its lift that its backers have earned it."""
         if not self.lift_limit:
-            return 0
-        ledger.credit[:] += self.lift_limit * usual.lift * totals.lifting_rows
-        excess = np.maximum(totals.lift - ledger.credit, 0)
-        ledger.credit[:] = np.maximum(ledger.credit - totals.lift, 0)
-        held = np.flatnonzero(excess)
-        outward = places[held]
-        shares = ratio(excess[held], line_products(outward, outward))
-        totals.sums[held] -= torch.from_numpy(shares).to(outward)[:, None] * outward
-        return len(held)
+            return np.ones(len(totals.lift))
+        credit = ledger.credit + self.lift_limit * usual.lift * totals.lifting_rows
+        ledger.credit[:] = np.maximum(credit - totals.lift, 0)
+        return np.where(totals.lift > credit, ratio(credit, totals.lift), 1)
 
-    def _step(self, totals: Weighed, usual: budgets.Usual) -> Tensor:
-        sums, longest = totals.sums, self.speed_limit * _NOISE * usual.pull
+    def _step(self, sums: Tensor, rows: ndarray, usual: budgets.Usual) -> Tensor:
         # Less than one row's weight is less than one row's step.
-        scales = 1 / np.maximum(totals.rows, 1)
+        scales = 1 / np.maximum(rows, 1)
         if self.speed_limit:
             # Honest rows mostly cancel, so their sum grows only as the root of their number.
-            norms = np.sqrt(line_products(sums, sums))
-            scales *= ratio(longest * np.sqrt(totals.rows), norms).clip(max=1)
+            longest = self.speed_limit * _NOISE * usual.pull * np.sqrt(rows)
+            scales *= ratio(longest, np.sqrt(line_products(sums, sums))).clip(max=1)
         return sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
 
 

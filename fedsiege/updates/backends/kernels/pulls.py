@@ -114,3 +114,13 @@ def weigh(
                 backers += weight * (lifts[row] > 0)
                 lift += weight * max(lifts[row], 0)
         out[0, item], out[1, item], out[2, item] = rows, backers, lift
+
+
+@kernel
+def scale_lifting(
+    items: ndarray, offsets: ndarray, lifts: ndarray, shares: ndarray, per_row: ndarray
+) -> None:
+    for item in items:
+        for row in range(offsets[item], offsets[item + 1]):
+            if lifts[row] > 0:
+                per_row[row] *= shares[item]
