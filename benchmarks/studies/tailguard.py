@@ -5,7 +5,7 @@ side. With no part named, it runs what is left and writes the tables.
 """
 
 import sys
-from statistics import mean, stdev
+from statistics import mean, median, stdev
 
 from benchmarks.pages import write_table
 from fedsiege.experiments.searches.audit import Auditor
@@ -42,7 +42,6 @@ AUDITS = {
     "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 8, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 7, HARDEST),
     "steam-few": ({"dataset": "steam", **FEW}, 5, (PUSH, SINK, "rank-one")),
-    "ncf": ({"dataset": "ml-100k", "model": "ncf"}, 3, (SCRAMBLE, SINK)),
     "promotion": ({"dataset": "ml-100k"}, 15, PROMOTERS),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS[:4]),
 }
@@ -66,7 +65,8 @@ def values(batches, seeds, metric="hr@10", **options):
 
 def kept(batches, seeds, dataset, **options):
     """The mean and the deviation of HR@10, in percent of the clean mean's."""
-    clean = mean(values(batches, seeds, dataset=dataset))
+    model = {key: options[key] for key in options.keys() & {"model"}}
+    clean = mean(values(batches, seeds, dataset=dataset, **model))
     found = [100 * value / clean for value in values(batches, seeds, dataset=dataset, **options)]
     return f"{mean(found):.0f}", f"{stdev(found):.0f}" if seeds > 1 else ""
 
@@ -81,11 +81,10 @@ def audit(batches, name):
     if goal == "promotion":
         figures = [f"{x:.3f}" for x in (worst.value, min(worst.values), max(worst.values))]
         return [config.rounds, *figures, trials, f"`{worst.attack}`"]
-    everyone = {key: options[key] for key in ("dataset", "model") if key in options}
-    clean = sorted(values(batches, 3, **everyone))[1]
+    clean = median(values(batches, 3, dataset=options["dataset"]))
     figures = found.no_attack, worst.value, min(worst.values), max(worst.values)
     shares = f"{config.participation:.0%}", f"{config.malicious:.0%}"
-    row = [config.dataset, config.model, *shares, *(f"{100 * x / clean:.0f}" for x in figures)]
+    row = [config.dataset, *shares, *(f"{100 * x / clean:.0f}" for x in figures)]
     return [*row, trials, f"`{worst.attack}`"]
 
 
@@ -98,6 +97,8 @@ def fixed(batches):
     for dataset, attack, share, seeds in cases:
         found = kept(batches, seeds, dataset, defense="tailguard", attack=attack, malicious=share)
         yield f"`{dataset}`", f"`{attack}`", f"{share:.0%}", seeds, *found
+    found = kept(batches, 1, "ml-100k", model="ncf", defense="tailguard", attack=SCRAMBLE)
+    yield "`ml-100k` with `ncf`", f"`{SCRAMBLE}`", "5%", 1, *found
 
 
 def ablation(batches):
@@ -123,7 +124,7 @@ def main(folder, *parts):
             return
         *damage, early, late = (audit(batches, name) for name in AUDITS)
         spread = ["Lowest seed", "Highest seed", "Trials", "Worst attack"]
-        header = ["Data", "Model", "Taking part", "Attackers", "No attack", "Worst case", *spread]
+        header = ["Data", "Taking part", "Attackers", "No attack", "Worst case", *spread]
         write_table("tailguard-audits", [header, *damage])
         write_table("tailguard-promotion", [["Rounds", "ER@10", *spread], early, late])
         for name, table in tables.items():
