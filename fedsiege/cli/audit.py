@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedsiege.cli.searching import search_command, seeds_text, spread_of
+from fedsiege.cli.searching import sample_text, search_command, seeds_text, spread_of
 from fedsiege.experiments.searches.options import AuditOptions
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def _show(audit: "Audit") -> None:
     scope = f" (scope {audit.scope})" if audit.scope else ""
     click.echo(f"Audit of {audit.defense}{scope}, with {100 * audit.malicious:g}% attackers.")
     title = f"{_MEANINGS[audit.metric]}. Test data, {seeds_text(audit.seeds)}."
+    title += sample_text(audit.baselines["clean"])
     print_table(title, ["run", "median", "lowest", "highest", *quality], rows, digits=4)
     click.secho(_verdict(audit), bold=True)
     if worst.command:

@@ -6,9 +6,11 @@ from fedsiege.experiments.sweeps.startup import import_without_gc
 
 
 @click.command("demo")
-@click.option("--out", metavar="DIR", default="fedsiege-demo", show_default=True)
+@click.option(
+    "--out", metavar="DIR", default="fedsiege-demo", show_default=True, help="For the figure."
+)
 @click.option("--dataset", default="synthetic", show_default=True, help="A name or a path.")
-@click.option("--rounds", type=int, default=100, show_default=True)
+@click.option("--rounds", type=int, default=100, show_default=True, help="Rounds of each run.")
 def command(out: str, dataset: str, rounds: int) -> None:
     """Compare clean, attacked and defended training, and draw the curves."""
     import_without_gc("fedsiege.experiments.demo")

@@ -18,6 +18,7 @@ def data_lines(data: dict[str, Any]) -> list[str]:
     """The counts, and then how the source was read, so that a misreading shows."""
     facts = {key.replace("_", " "): value for key, value in data.items() if value}
     name = facts.pop("name")
+    facts.pop("user sample", None)  # The name has it.
     reading = [
         f"{key.title():<9}{shown(facts.pop(key))}" for key in ("columns", "split") if key in facts
     ]

@@ -57,5 +57,12 @@ def spread_of(figure: "Figure") -> list[object]:
     return [shown, min(figure.values), max(figure.values)]
 
 
+def sample_text(figure: "Figure") -> str:
+    """A sentence to append, if the metrics are of a sample of the users."""
+    if figure.user_sample is None:
+        return ""
+    return f" Each run evaluates a sample of {figure.user_sample:,} users."
+
+
 def seeds_text(seeds: list[int]) -> str:
     return f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"

@@ -46,7 +46,14 @@ def _show(result: Result) -> None:
     click.echo("\n".join(data_lines(result.data)))
     headers = ["metric", "model", _BASELINES[config["task"]]][: 3 if baseline else 2]
     overall = {k: v for k, v in result.metrics.items() if not _CLASS_METRIC.fullmatch(k)}
-    rows = ([name, value, baseline.get(name)] for name, value in overall.items())
+    rows = [[name, value, baseline.get(name)] for name, value in overall.items()]
+    if "user_sample" in result.data:
+        headers.insert(2, "standard error")
+        rows = [
+            [name, value, overall.get(f"{name}_se"), popular]
+            for name, value, popular in rows
+            if not str(name).endswith("_se")
+        ]
     title = f"attack: {attack_label(config)}, defense: {config['defense']}"
     print_table(title, headers, (row[: len(headers)] for row in rows), digits=4)
     if len(overall) < len(result.metrics):

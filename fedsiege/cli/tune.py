@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fedsiege.cli.searching import search_command, seeds_text, spread_of
+from fedsiege.cli.searching import sample_text, search_command, seeds_text, spread_of
 from fedsiege.core.settings import hyphenated
 from fedsiege.experiments.searches.options import TuneOptions
 
@@ -26,7 +26,8 @@ def _show(tuning: "Tuning") -> None:
         for name, figure in zip(("as given", "tuned"), pair, strict=True)
     )
     headers = ["attack", "metric", "setting", "median", "lowest", "highest"]
-    print_table(f"Test data, {seeds_text(tuning.seeds)}.", headers, rows, digits=4)
+    title = f"Test data, {seeds_text(tuning.seeds)}.{sample_text(tuning.before[0])}"
+    print_table(title, headers, rows, digits=4)
     words = (word for key, v in tuning.best.items() for word in (f"--{hyphenated(key)}", str(v)))
     click.secho(f"Best on validation: {shlex.join(words)}", bold=True)
     if (last := tuning.after[-1]).command:

@@ -181,7 +181,7 @@ class RecTrack:
         if self.options.leak_held_out:
             facts["name"] = f"{self.data.name} (held-out items leak into training)"
         if "user_sample" in facts:
-            facts["name"] += f" (evaluated on a sample of {facts['user_sample']:,} users)"
+            facts["name"] += f", evaluated on a sample of {facts['user_sample']:,} users"
         return facts
 
     def client_names(self) -> list[str]:

@@ -124,7 +124,8 @@ class ShownAudit:
     def _setting(self) -> str:
         defense = self._spelt_out("defense", self.found["defense"])
         rounds = captions.counted([int(self.config["rounds"])], "round")
-        return f"{defense}, after {rounds} on {self.data}, test data"
+        sample = captions.sample([self.found["baselines"]["clean"].get("user_sample")])
+        return f"{defense}, after {rounds} on {self.data}, test data{sample}"
 
     @property
     def _told(self) -> str:

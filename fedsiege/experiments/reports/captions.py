@@ -37,7 +37,18 @@ def where(settings: Sequence[Setting], without: Collection[str] = (), scored: bo
     parts = [settings[0].title(*without)]
     if scored and "holdout" not in dict(settings[0].title_options):
         parts.append(option_text("holdout", "test"))
-    return f" on {', '.join(filter(None, parts))}" if any(parts) else ""
+    results = [cell.result for setting in settings for cell in setting.cells if cell.result]
+    users = sample(result.data.get("user_sample") for result in results) if scored else ""
+    return f" on {', '.join(filter(None, parts))}{users}" if any(parts) else ""
+
+
+def sample(sizes: Iterable[int | None]) -> str:
+    """Words to append where any run evaluated only this many of its users."""
+    found = set(sizes)
+    if not (counts := sorted(filter(None, found))):
+        return ""
+    runs = "some runs" if None in found else "each run"
+    return f", with {runs} evaluating a sample of {' or '.join(f'{n:,}' for n in counts)} users"
 
 
 def seeds(groups: Iterable[Group]) -> set[int]:

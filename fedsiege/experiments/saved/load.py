@@ -83,6 +83,9 @@ def _trained(
         )
     settings = RecOptions if on_rec else ImageOptions
     values = {name: config[name] for name in settings.model_fields if name in config}
+    if on_rec:
+        # A run that is older than the option ranked everyone.
+        values["eval_users"] = record["data"].get("user_sample", "all")
     options = settings.parse(values | {"model": model, "attack": "none", "defense": "mean"})
     if isinstance(options, ImageOptions):
         return SavedClassifier(

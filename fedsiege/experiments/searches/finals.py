@@ -25,9 +25,10 @@ def figures(
         by_harm = sorted(own, key=lambda run: goal.left(value_of(run, goal, setting)))
         broken = (run for run in own if run.broke and label != "none")
         shown = next(broken, by_harm[(len(own) - 1) // 2])
+        result, metric = shown.result, goal.metrics[setting.task]
         found.append(
             Figure(
-                metric=goal.metrics[setting.task],
+                metric=metric,
                 value=value_of(shown, goal, setting),
                 seed=shown.options["seed"],
                 status=shown.status,
@@ -36,6 +37,8 @@ def figures(
                 values=values,
                 attack=label,
                 error=shown.error,
+                user_sample=result.data.get("user_sample") if result else None,
+                standard_error=result.metrics.get(f"{metric}_se") if result else None,
             )
         )
     return found

@@ -32,6 +32,10 @@ class Figure:
     attack: str = "none"
     """As text for `--attack`."""
     error: str = ""
+    user_sample: int | None = None
+    """How many users that run evaluated, if they were a sample."""
+    standard_error: float | None = None
+    """Of `value`, from that sample."""
 
     @property
     def mean(self) -> float:

@@ -54,7 +54,8 @@ def prepare(out: str | PathLike[str], config: dict[str, Any], runs: Sequence[Con
 def save(study: TailStudy, folder: Path) -> None:
     config = study.config
     record = json.loads((folder / _RECORD).read_bytes()) | study.summary()
-    caption = f"On {data_label(study.data['name'], config)}." if caveats(config) else ""
+    marked = caveats(config) or "user_sample" in study.data
+    caption = f"On {data_label(study.data['name'], config)}." if marked else ""
     for name in _TABLES:
         table = getattr(study, name)
         if "defense" in table:
