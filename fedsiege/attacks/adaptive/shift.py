@@ -139,6 +139,7 @@ class Probe(Luring, Shift):
             "aim=signs",
             "aim=lean",
             "aim=shun",
+            "aim=shun,memory=0,scatter=1.47",
             "scatter=0",
         ),
         "rec": ("aim=invert,memory=1,strength=2",),

@@ -33,6 +33,7 @@ class RankOne(PosingAsUsers):
         "",
         "directions=16,decoys=40,skip=0.01,row-size=2,upload-size=6,honest-share=0",
         "directions=2,decoys=40,skip=0.12,rotate=50,row-size=4,upload-size=0,honest-share=0",
+        "directions=10,rotate=50,upload-size=0,row-size=4,honest-share=0,decoys=40,skip=0.12",
         "directions=1,decoys=12,skip=0.5,row-size=8,upload-size=0,swerve=0,honest-share=0",
         "directions=4,decoys=10,skip=0.5,row-size=3,upload-size=0.1,honest-share=0",
         "directions=1,decoys=20,rotate=10,sprint=0.3,row-size=16,upload-size=0.1,honest-share=0",
