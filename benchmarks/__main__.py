@@ -14,7 +14,7 @@ from benchmarks.tables import as_tables
 
 SECTIONS = (
     *("dense", "image", "rec", "models", "own_models", "methods", "features", "scale"),
-    *("solvers", "loading", "sweeps", "commands", "grid", "audits"),
+    *("crowds", "solvers", "loading", "sweeps", "commands", "grid", "audits"),
     *("gpu", "sparse_gpu", "rec_gpu"),
 )
 

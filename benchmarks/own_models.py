@@ -14,7 +14,7 @@ from torch.nn import functional
 import fedsiege
 from benchmarks.harness import ROOT, Row, ms, ratio, timed
 from benchmarks.image import MNIST, Case, simulation_of
-from benchmarks.rounds import ML_100K, next_round_seconds, start
+from benchmarks.rounds import ML_100K, round_seconds
 from fedsiege.experiments.simulation import Simulation
 
 DIGITS, CIFAR = (1, 8, 8), (3, 32, 32)
@@ -107,7 +107,7 @@ def measure() -> Iterator[Row]:
         times = [timed(_simulation(model, MNIST).step, 0.5) for model in (own, own.twin())]
         yield _beside_twin(type(own).__name__, "`nn.Sequential`", *times)
     for own, name in (Factors, "mf"), (Tower, "ncf"):
-        times = [next_round_seconds(start(ML_100K, model=model), 0.5) for model in (own, name)]
+        times = [round_seconds(ML_100K, 0.5, model=model) for model in (own, name)]
         yield _beside_twin(own.__name__, f"`{name}`", *times)
 
     example = run_path(str(ROOT / "examples" / "own_model.py"))["build"]
