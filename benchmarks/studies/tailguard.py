@@ -21,6 +21,9 @@ SPRINT = (
 )
 PUSH = "rank-one:directions=28,decoys=4,skip=0.01,row-size=44,upload-size=6,honest-share=0"
 SINK = "eclipse:lifts=0,sinks=1,head=40,turn=0.5,row-size=15"
+CREEP = (
+    "rank-one:directions=10,rotate=50,upload-size=0,row-size=4,honest-share=0,decoys=40,skip=0.12"
+)
 SCRAMBLE = "flood:aim=signs,size=5"
 PROMOTERS = (
     "rank-one-promote",
@@ -34,8 +37,6 @@ FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k": ({"dataset": "ml-100k"}, 9, HARDEST),
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 9, HARDEST),
     "steam": ({"dataset": "steam"}, 9, HARDEST),
     "steam-15": ({"dataset": "steam", "malicious": 0.15}, 9, HARDEST),
     "lastfm": ({"dataset": "lastfm"}, 8, HARDEST),
@@ -65,8 +66,7 @@ def values(batches, seeds, metric="hr@10", **options):
 
 def kept(batches, seeds, dataset, **options):
     """The mean and the deviation of HR@10, in percent of the clean mean's."""
-    model = {key: options[key] for key in options.keys() & {"model"}}
-    clean = mean(values(batches, seeds, dataset=dataset, **model))
+    clean = mean(values(batches, seeds, dataset=dataset))
     found = [100 * value / clean for value in values(batches, seeds, dataset=dataset, **options)]
     return f"{mean(found):.0f}", f"{stdev(found):.0f}" if seeds > 1 else ""
 
@@ -94,11 +94,10 @@ def fixed(batches):
     cases = [("ml-100k", attack, 0.15, 3) for attack in spattack]
     cases += [("steam", attack, 0.15, 1) for attack in spattack[::3]]
     cases += [("ml-1m-split", "min-max", 0.05, 1), (SPARSE, "none", 0, 8)]
+    cases += [("steam", CREEP, 0.05, 3), ("lastfm", CREEP, 0.05, 3), ("ml-100k", CREEP, 0.15, 3)]
     for dataset, attack, share, seeds in cases:
         found = kept(batches, seeds, dataset, defense="tailguard", attack=attack, malicious=share)
         yield f"`{dataset}`", f"`{attack}`", f"{share:.0%}", seeds, *found
-    found = kept(batches, 1, "ml-100k", model="ncf", defense="tailguard", attack=SCRAMBLE)
-    yield "`ml-100k` with `ncf`", f"`{SCRAMBLE}`", "5%", 1, *found
 
 
 def ablation(batches):
