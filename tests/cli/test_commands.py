@@ -86,3 +86,9 @@ sys.exit(" ".join({"torch", "numba", "numpy", "pandas"} & set(sys.modules)) or N
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_help_still_works_after_list():
+    for words in ["list"], ["--help"]:
+        done = CliRunner().invoke(main, words)
+        assert done.exit_code == 0 and "rec" in done.output
