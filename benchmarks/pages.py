@@ -43,11 +43,10 @@ def read_table(name: str, root: Path = ROOT) -> list[list[str]]:
 
 
 def _markdown(name: str, rows: Rows) -> str:
-    cells = [[" ".join(str(cell).split()).replace("|", r"\|") for cell in row] for row in rows]
+    cells = [[" ".join(str(cell).split()) for cell in row] for row in rows]
     if len({len(row) for row in cells}) != 1:
         raise click.ClickException(f"the table {name} needs a header, and rows as long as it")
-    header, *body = cells
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+    return leaderboard_page.markdown_table(cells[0], cells[1:])
 
 
 def _leaderboard(results: Path) -> tuple[dict[str, Board], list[str], Results]:

@@ -48,6 +48,12 @@ def gradient_hooks(parameter: Tensor) -> list[tuple[Any, Any]]:
     ]
 
 
+def is_plain_lookup(settings: dict[str, Any]) -> bool:
+    """Whether an embedding with these settings just picks rows."""
+    special = "max_norm", "scale_grad_by_freq", "sparse"
+    return settings["padding_idx"] is None and not any(map(settings.get, special))
+
+
 def is_pure(module: nn.Module, *methods: str) -> bool:
     """Its methods may read constants and layers, and call torch or code that passes this test.
 

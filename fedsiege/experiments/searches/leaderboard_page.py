@@ -49,7 +49,7 @@ def page(boards: dict[str, Board], defenses: list[str], results: Results) -> str
         )
     if any(found.values()):
         headers = ["Defense", *(board.title for board in boards.values())]
-        parts += ["## Kept, in every setting", _table(headers, rows)]
+        parts += ["## Kept, in every setting", markdown_table(headers, rows)]
     for name, board in boards.items():
         parts += _section(name, board, defenses, found[name])
     return "\n\n".join(parts) + "\n"
@@ -124,7 +124,7 @@ def _ranking(board: Board, audited: dict[str, Entry], *, ranked: bool) -> str:
         if board.goal != "damage":
             row[f"Its {_METRICS[board.task]}"] = f"{worst['quality']:.3f}"
         rows.append(row | {"Worst attack": f"`{worst['attack']}`", "Trials": str(entry["trials"])})
-    return _table(list(rows[0]), (list(row.values()) for row in rows))
+    return markdown_table(list(rows[0]), (list(row.values()) for row in rows))
 
 
 def _standing(board: Board, entry: Entry) -> tuple[bool, float, float]:
@@ -145,7 +145,7 @@ def _needs(entry: Entry) -> str:
     return ", ".join(mark for mark, applies in marks.items() if applies)
 
 
-def _table(headers: list[str], rows: Iterable[list[str]]) -> str:
+def markdown_table(headers: list[str], rows: Iterable[list[str]]) -> str:
     lines = [headers, ["---"] * len(headers), *rows]
     return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from fedsiege.core.module_code import is_pure
+from fedsiege.core.module_code import is_plain_lookup, is_pure
 from fedsiege.fedrec.models.base import History, Recommender
 from fedsiege.fedrec.models.layout import Flat
 
@@ -67,12 +67,6 @@ def form_of(module: Recommender, layout: Sequence[Flat], items: int) -> Form | N
             return next((form for form in trial.guesses() if trial.agrees(form)), None)
     except Exception:  # The module is known to work, so it is of no form that we know.
         return None
-
-
-def is_plain_lookup(settings: dict[str, Any]) -> bool:
-    """Whether an embedding with these settings just picks rows."""
-    special = "max_norm", "scale_grad_by_freq", "sparse"
-    return settings["padding_idx"] is None and not any(map(settings.get, special))
 
 
 class _Trial:

@@ -10,7 +10,7 @@ from torch.func import vmap
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from fedsiege.fedrec.models.forms import is_plain_lookup
+from fedsiege.core.module_code import is_plain_lookup
 from fedsiege.updates.backends.kernels import kernel
 from fedsiege.updates.backends.kernels.simd import lanes, load, prefetch, store
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedsiege.core.devices import seeded
-from fedsiege.core.module_code import hooks_gradients
+from fedsiege.core.module_code import hooks_gradients, is_plain_lookup
 from fedsiege.image_fl.modules import duplicate
 from fedsiege.image_fl.network import Network
 from fedsiege.image_fl.trainers.autograd import backward, or_zeros
@@ -91,10 +91,7 @@ class _RefuseWhatMayHide(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        special = func is functional.embedding and (
-            kwargs["padding_idx"] is not None
-            or any(kwargs[key] for key in ("max_norm", "scale_grad_by_freq", "sparse"))
-        )
+        special = func is functional.embedding and not is_plain_lookup(kwargs)
         if special or func in (torch.embedding, Tensor.register_hook):
             raise NotImplementedError(f"{func} differs under vmap")
         return func(*args, **kwargs)
