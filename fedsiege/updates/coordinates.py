@@ -165,7 +165,9 @@ def _cuts_in_numpy(
     values: ndarray, spans: Sequence[slice], out: ndarray, run: slice, rows: ndarray, rank: int
 ) -> None:
     """NumPy selects with vector instructions, many times faster than torch does on a CPU."""
-    parts = [values[rows, span] for span in spans]
+    # Whole rows are taken several times faster than they are indexed.
+    whole = [span.indices(values.shape[1]) for span in spans] == [(0, values.shape[1], 1)]
+    parts = [values.take(rows, 0)] if whole else [values[rows, span] for span in spans]
     lines = (np.hstack(parts) if len(parts) > 1 else parts[0]).reshape(len(out[run]), -1)
     if (place := lines.shape[1] - rank) >= 0:
         np.abs(lines, out=lines).partition(place)

@@ -44,10 +44,9 @@ class Problem:
             weight = _STIFF_MARGIN * (keep * np.abs(couplings).max() + np.abs(biases).max()) or 1.0
         else:
             weight = penalty
-        rows, columns = np.array(np.triu_indices(len(biases), 1), np.int32)
-        model = dimod.BinaryQuadraticModel.from_numpy_vectors(
+        model = dimod.BinaryQuadraticModel(
             biases + weight * (1 - 2 * keep),
-            (rows, columns, couplings[rows, columns] + 2 * weight),
+            np.triu(couplings + 2 * weight, 1),
             offset + weight * keep**2,
             dimod.BINARY,
         )
