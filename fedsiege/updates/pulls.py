@@ -4,6 +4,7 @@ A row plus its item's `decay` is a *pull*. An item's *place* is its vector less 
 a pull's *lift* is its product with that place.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,10 +13,14 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedsiege.core.parallel import run_ranges
+from fedsiege.core.parallel import balanced_bounds, even_bounds, run_ranges, run_tasks, task_count
 from fedsiege.updates.backends.choice import backend_of
 from fedsiege.updates.backends.kernels import pulls
+from fedsiege.updates.backends.kernels.pulls import Allowances as Allowances
 from fedsiege.updates.rows import Updates
+
+# Totals per client are kept in this many parts on any machine, so that they add up alike.
+_PARTS = 4
 
 
 class Tally(NamedTuple):
@@ -28,19 +33,19 @@ class Tally(NamedTuple):
     lifting_rows: ndarray
     lift: ndarray
     """Of those rows, whose lift is positive."""
-    costs: ndarray
-    """A line for each kind of price: the lengths times it."""
+    sides: ndarray
+    """Two lines: their parts against the client's taste, and along it."""
+    doubt: ndarray
+    """The lengths times their prices."""
 
 
 class Weighed(NamedTuple):
-    """The rows' weights, and weighted totals over each item's rows."""
-
-    weights: ndarray
-    """Of each row."""
+    factors: ndarray
+    """Per row: its weight, lowered to fit its allowance of lift."""
     rows: ndarray
-    lifting_rows: ndarray
-    lift: ndarray
-    """Of those rows, whose lift is positive."""
+    """Per item, the total of the weights."""
+    sides: ndarray
+    """Clients x 2: what the factors leave of its pulls against its taste, and along it."""
 
 
 @dataclass(frozen=True)
@@ -53,43 +58,56 @@ class Pulls:
     Under a dot product every pull lies along the user's vector, so this is that vector's direction.
     """
     per_row: ndarray
-    """Three lines: each pull's length, its lift, and its length across its client's taste."""
+    """Four lines: each pull's length, its lift, and its parts across and along the taste."""
 
     @classmethod
     def read(cls, updates: Updates, decay: Tensor, places: Tensor) -> "Pulls":
         backend = backend_of(updates.values)
         per_row, tastes = backend.read_pulls(updates, decay, places)
         tastes = normalize(tastes, eps=pulls.TINY)
-        squares, across = per_row[0], backend.pulls_along(updates, decay, tastes)
+        squares, _, across, along = per_row
+        along[:] = backend.pulls_along(updates, decay, tastes)
         with np.errstate(all="ignore"):
-            np.subtract(squares, np.square(across, out=across), out=across)
-            np.sqrt(np.abs(across, out=across), out=per_row[2])
+            np.subtract(squares, np.square(along, out=across), out=across)
+            np.sqrt(np.abs(across, out=across), out=across)
         np.sqrt(squares, out=squares)
         return cls(updates, decay, tastes, per_row)
 
     def tally(self, prices: ndarray, least: float) -> Tally:
-        """`prices` is items x (sinking, lifting) x kinds. No pull counts as less than `least`."""
+        """`prices` is items x (sinking, lifting). No pull counts as less than `least`."""
         updates = self.updates
-        out = np.zeros((updates.population, 5 + prices.shape[2]))
-        pulls.tally(updates.offsets, updates.clients, self.per_row, prices, least, out)
-        rows, length, off_taste, lifting_rows, lift = out.T[:5]
-        return Tally(rows, length, off_taste, lifting_rows, lift, out.T[5:])
+        bounds = balanced_bounds(updates.offsets, _PARTS)
+        parts = np.zeros((len(bounds) - 1, updates.population, 8))
+        given = updates.offsets, updates.clients, self.per_row, prices, least
+        self._run(lambda k: pulls.tally(bounds[k], bounds[k + 1], *given, parts[k]), len(parts))
+        out = parts.sum(0).T
+        return Tally._make([*out[:5], out[5:7], out[7]])
 
-    def weighed(self, weights: ndarray, bands: ndarray) -> Weighed:
-        """Give each row the weight `weights[client, bands[item]]`."""
-        updates = self.updates
-        factors, totals = np.empty(len(updates)), np.empty((3, updates.groups))
-        given = (updates.offsets, updates.clients), self.per_row[1], weights, bands
-        run_ranges(pulls.weigh, updates.group_tasks(3), *given, factors, totals)
-        return Weighed(factors, *totals)
+    def weighed(self, weights: ndarray, allowances: Allowances) -> Weighed:
+        """Give each row its client's weight, and charge it for its lift."""
+        updates, bounds = self.updates, even_bounds(len(allowances.spent), _PARTS)
+        out = np.empty(len(updates)), np.empty(updates.groups)
+        sides = np.zeros((len(bounds) - 1, updates.population, 2))
+        given = (updates.offsets, updates.clients), self.per_row, weights, allowances, out
+        self._run(lambda k: pulls.weigh(bounds[k], bounds[k + 1], *given, sides[k]), len(sides))
+        return Weighed(*out, sides.sum(0))
 
-    def sums(self, weighed: Weighed, shares: ndarray) -> Tensor:
-        """Per item, the weighted sum of its rows, with each lifting pull times the item's share."""
-        updates, held = self.updates, np.flatnonzero(shares < 1)
-        factors = weighed.weights.copy()
-        pulls.scale_lifting(held, updates.offsets, self.per_row[1], shares, factors)
-        sums = updates.sums(factors)
-        # Those rows keep all of their decay.
-        lost = updates.tensor((1 - shares[held]) * weighed.lifting_rows[held])
-        sums[held] -= lost[:, None] * self.decay[held]
-        return sums
+    def sums(self, weighed: Weighed, scales: ndarray) -> Tensor:
+        """Per item, the sum of its pulls times their factors and the `scales` of their `sides`.
+
+        Each row adds its decay at its full weight.
+        """
+        updates, factors = self.updates, weighed.factors.copy()
+        senders, kept = (updates.offsets, updates.clients), np.empty(updates.groups)
+        given = senders, self.per_row[3], scales, factors, kept
+        run_ranges(pulls.scale_sides, updates.group_tasks(3), *given)
+        lost = updates.tensor(weighed.rows - kept)
+        return updates.sums(factors).addcmul_(lost[:, None], self.decay, value=-1)
+
+    def _run(self, task: Callable[[int], None], parts: int) -> None:
+        """Threads are slower than a loop for a small round."""
+        if task_count(10 * len(self.updates)) > 1:
+            run_tasks(task, parts)
+        else:
+            for part in range(parts):
+                task(part)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from torch.nn.functional import cosine_similarity
 from torch.testing import assert_close
@@ -21,3 +22,17 @@ def test_twins_head_for_their_leaders_which_sink_while_padding_holds_no_pull():
     assert_close(cosine_similarity(pulled, wishes), torch.ones(6))
     assert_close(pulled.norm(dim=1), torch.full((6,), 2 * usual_row(played.honest)))
     assert pulls[padding].abs().max() < 1e-8
+
+
+@pytest.mark.parametrize(
+    "attack", ["eclipse:sinks=2", "rank-one:decoys=5", "rank-one-promote:cover=1"]
+)
+def test_ballast_brings_the_sum_of_each_upload_to_zero(attack):
+    def net_share(ballast):
+        run = simulation(attack=f"{attack},ballast={ballast}", malicious=0.1)
+        decay = run.config.reg * run.track.model
+        forged = forged_rows(run, run.step())
+        pulls = forged.with_rows(forged.rows() + decay[forged.group_of])
+        return pulls.client_sums(np.ones(len(pulls))).norm(dim=1).sum() / pulls.norms().sum()
+
+    assert net_share(4) < 1e-5 and net_share(0) > 0.1

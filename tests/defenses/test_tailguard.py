@@ -7,15 +7,16 @@ import torch
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
-from fedsiege.defenses.tailguard import budgets
+from fedsiege.defenses.tailguard import budgets, cuts
 from fedsiege.protocol.server import Server
 from fedsiege.updates.backends.choice import torch_backend
 from fedsiege.updates.parts import Parts, Stack
+from fedsiege.updates.pulls import Pulls
 from fedsiege.updates.rows import Updates
 from tests.simulations import SMALL, simulation
 
-UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0"
-CLIENTS, ITEMS, WIDTH, DECAY = 201, 120, 8, 0.01
+UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false"
+CLIENTS, ITEMS, WIDTH, DECAY = 201, 200, 8, 0.01
 
 
 @cache
@@ -32,15 +33,18 @@ def table(seed):
 
 
 def made_up(rng):
-    """Pulls by client and item, with heavy tails. A tenth of the clients are not rank one."""
+    """Heavy-tailed pulls by client and item. A tenth are not rank one, a quarter lopsided."""
     uploads, fame = {}, 1 / np.arange(1, ITEMS + 1)
     for client in range(CLIENTS):
         taste, size = rng.normal(size=WIDTH) + 1, rng.lognormal(0, 1.3)
         items = np.flatnonzero(rng.random(ITEMS) < 0.01 + fame * rng.lognormal(1.3, 1.2))
         aside = rng.random() * 0.3 * (client % 10 == 0)
+        items = [*{client % ITEMS, (client + 1) % ITEMS, *items.tolist()}]
+        strengths = size * rng.standard_t(2, len(items))
+        strengths -= strengths.mean() * (client % 4 > 0)
         uploads[client] = {
-            item: size * rng.standard_t(2) * (taste + aside * rng.normal(size=WIDTH))
-            for item in {client % ITEMS, *items.tolist()}
+            item: strength * (taste + aside * rng.normal(size=WIDTH))
+            for item, strength in zip(items, strengths, strict=True)
         }
     return uploads
 
@@ -55,11 +59,10 @@ class Oracle:
     """The equations of the manual, one client and one item at a time. Everyone takes part."""
 
     def __init__(self):
-        self.rows, self.credit, self.won, self.exposure = np.zeros((4, ITEMS))
-        self.doubt, self.band = np.zeros((ITEMS, 2)), np.zeros(ITEMS, int)
-        self.savings, self.earlier = defaultdict(lambda: np.zeros(5)), []
-        self.passes = self.pull = 0
-        self.bound = set()
+        self.rows, self.won, self.exposure = np.zeros((3, ITEMS))
+        self.doubt, self.earlier, self.bound = np.zeros((ITEMS, 2)), [], set()
+        self.savings = defaultdict(lambda: np.zeros(4))
+        self.pull = self.slots = 0
 
     def read(self, upload, places):
         taste = sum(g * (g @ places[j]) / (g @ g) for j, g in upload.items())
@@ -67,47 +70,75 @@ class Oracle:
         length = sum(map(norm, upload.values()))
         off = sum(norm(g - taste * (g @ taste)) for g in upload.values()) / length
         lifts = [g @ places[j] for j, g in upload.items() if g @ places[j] > 0]
-        costs = np.array([len(upload), length, 0, 0, 0])
-        for j, g in upload.items():
-            up, charged = int(g @ places[j] > 0), max(norm(g), self.pull / 2)
-            costs[2] += charged * self.doubt[j, up]
-            costs[3 : 3 + self.band[j]] += charged * (1 if up else 3)
-        return taste, costs, [*costs[:3], length / len(upload), np.mean(lifts or 0), off]
+        along = np.array([g @ taste for g in upload.values()])
+        doubt = sum(
+            max(norm(g), self.pull / 2) * self.doubt[j, int(g @ places[j] > 0)]
+            for j, g in upload.items()
+        )
+        costs = np.array([len(upload), length, sum(lifts), doubt])
+        means = length / len(upload), np.mean(lifts or 0), abs(along.sum()) / abs(along).sum()
+        return taste, costs, [*costs, *means, off]
 
     def step(self, uploads, model, surveys):
         places = model - model.mean(0)
         tastes, costs, figures = zip(*(self.read(u, places) for u in uploads.values()), strict=True)
         self.earlier = [*figures, *self.earlier][:256]
-        rows, length, doubt, self.pull, lift, off = np.quantile(
-            self.earlier, 0.5, 0, method="nearest"
+        median, upper = np.quantile(self.earlier, [0.5, 0.75], 0, method="nearest")
+        rows, length, total_lift, doubt, self.pull, lift, imbalance, off = median
+        if not self.slots:
+            self.slots = min(max(round(6 * rows), 64), ITEMS)
+            self.accounts = np.zeros((CLIENTS, self.slots))
+        self.accounts = np.minimum(self.accounts + 1, 16)
+        slack = 5 / (1 + 2 * off)
+        allowed = np.array(
+            [2 * rows, slack * length, slack * total_lift, max(length / 2, 2 * doubt)]
         )
-        allowed = np.array([2 * rows, 5 * length / (1 + 2 * off), max(length / 2, 2 * doubt), 0, 0])
-        allowed[3:] = 2 * length / 4, 2 * length / 16
-        weights = np.zeros((CLIENTS, 3))
+        weights, pulls, totals = np.zeros(CLIENTS), np.zeros_like(model), np.zeros(ITEMS)
         for client, cost in enumerate(costs):
             at_hand = np.minimum(self.savings[client] + 1, 8)
             can = [min(1, a / c) if c else 1 for a, c in zip(at_hand * allowed, cost, strict=True)]
             trust = np.clip(2 - figures[client][-1] / (0.05 + 3 * off), 0, 1)
-            weights[client] = [trust * min(can[:k]) for k in (3, 4, 5)]
-            self.savings[client] = at_hand - weights[client, [0, 0, 0, 1, 2]] * cost / allowed
-            self.bound |= {k for k in range(5) if can[k] < 1} | ({"shape"} if trust < 1 else set())
-        self.passes = 0.9 * self.passes + 1
-        step = [self.move(j, uploads, weights, model[j], places[j], lift) for j in range(ITEMS)]
+            weights[client] = weight = trust * min(can)
+            self.savings[client] = at_hand - weight * cost / allowed
+            self.bound |= {np.argmin(can)} if min(can) < 1 else set()
+            self.bound |= {"shape"} if trust < 1 else set()
+            upload = {j: weight * g for j, g in uploads[client].items()}
+            upload = self.paid(upload, self.accounts[client], places, min(upper[5], 3 * lift))
+            for j, g in self.balanced(upload, tastes[client], 0.1 + 2 * imbalance).items():
+                pulls[j] += g
+                totals[j] += weight
+        self.rows = 0.9 * self.rows + totals
+        step = [
+            self.move(g - DECAY * n * v, n) for g, n, v in zip(pulls, totals, model, strict=True)
+        ]
         if surveys:
-            self.survey(uploads, weights[:, 0], tastes, places)
-        return np.array(step), weights[:, 0]
+            self.survey(uploads, weights, tastes, places)
+        return np.array(step), weights
 
-    def move(self, j, uploads, weights, vector, place, usual_lift):
-        sent = [(weights[c, self.band[j]], u[j]) for c, u in uploads.items() if j in u]
-        rows, total = sum(w for w, _ in sent), sum(w * (g - DECAY * vector) for w, g in sent)
-        lift = sum(w * max(g @ place, 0) for w, g in sent)
-        credit = 0.9 * self.credit[j] + 3 * usual_lift * sum(w for w, g in sent if g @ place > 0)
-        if lift > credit:
-            total -= (1 - credit / lift) * sum(w * g for w, g in sent if g @ place > 0)
-        self.credit[j], self.rows[j] = max(credit - lift, 0), 0.9 * self.rows[j] + rows
-        longest = 3.6 * self.pull * rows**0.5
-        limits = {"lift": lift > credit, "speed": norm(total) > longest}
-        self.bound |= {name for name, hit in limits.items() if hit}
+    def paid(self, upload, accounts, places, usual_lift):
+        for j in sorted(upload):
+            lift = upload[j] @ places[j]
+            cost = abs(lift) * (1 if lift > 0 else 1 / 4 + self.doubt[j, 0]) / (1.5 * usual_lift)
+            if cost > (at_hand := accounts[j % self.slots]):
+                upload[j] = upload[j] * at_hand / cost
+                self.bound.add("lift" if lift > 0 else "sink")
+            accounts[j % self.slots] = max(at_hand - cost, 0)
+        return upload
+
+    def balanced(self, upload, taste, allowed):
+        for sign in 1, -1:
+            side = [j for j, g in upload.items() if sign * g @ taste > 0]
+            own = sum(abs(upload[j] @ taste) for j in side)
+            other = sum(abs(g @ taste) for j, g in upload.items() if j not in side)
+            if own - other > allowed * (own + other) + 1e-12:
+                self.bound.add("balance")
+                share = other * (1 + allowed) / (1 - allowed) / own
+                return upload | {j: share * upload[j] for j in side}
+        return upload
+
+    def move(self, total, rows):
+        longest = 2.4 * self.pull * rows**0.5
+        self.bound |= {"speed"} if norm(total) > longest else set()
         return total * min(1, longest / max(norm(total), 1e-300)) / max(rows, 1)
 
     def survey(self, uploads, weights, tastes, places):
@@ -122,18 +153,15 @@ class Oracle:
         for voter, top, votes in zip(voters, best, won, strict=True):
             self.won[top] += votes
             self.exposure[top] += usual * weights[voter] / weights[voters].mean()
-        held = 0
         for j, due in zip(np.argsort(-self.rows), np.sort(self.exposure)[::-1], strict=True):
-            held, shown = held + self.rows[j] / self.rows.sum(), self.exposure[j] + 1
-            crowded = self.rows[j] / self.passes >= 100
-            self.band[j] = crowded * (int(held <= 1 / 4) + int(held <= 1 / 16))
+            shown = self.exposure[j] + 1
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
 
 
 def test_both_backends_match_a_loop_over_clients_and_items():
     # Tight enough that every budget binds somewhere.
-    compiled, plain = (server("tailguard:tail-slack=5,head-slack=2") for _ in range(2))
+    compiled, plain = (server("tailguard:tail-slack=5") for _ in range(2))
     rng, oracle = np.random.default_rng(0), Oracle()
     for round in range(1, 7):
         model = table(0) + 0.1 * table(round)
@@ -145,7 +173,8 @@ def test_both_backends_match_a_loop_over_clients_and_items():
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    assert oracle.bound == {*range(5), "shape", "lift", "speed"}
+    assert oracle.bound == {*range(4), "shape", "lift", "sink", "balance", "speed"}
+    assert oracle.slots < ITEMS
 
 
 def test_with_no_limits_it_is_the_mean_of_honest_uploads():
@@ -155,17 +184,47 @@ def test_with_no_limits_it_is_the_mean_of_honest_uploads():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_run_of_costs_spends_more_than_one_budget_a_round(seed):
-    rng, savings, spent = np.random.default_rng(seed), np.zeros((5, 40)), 0
+    rng, savings, spent = np.random.default_rng(seed), np.zeros((4, 40)), 0
     for round in range(1, 60):
         # Bursts, rests, and costs that grow faster than any running mean of them.
-        costs = rng.lognormal(0, 3, (5, 40)) * (rng.random(40) < np.linspace(0.05, 1, 40))
+        costs = rng.lognormal(0, 3, (4, 40)) * (rng.random(40) < np.linspace(0.05, 1, 40))
         costs[:, ::4] *= 1.5**round
-        allowed = rng.lognormal(0, 1, 5)
+        allowed = rng.lognormal(0, 1, 4)
         weights, savings = budgets.spend(costs, allowed, savings, np.ones(40))
-        now = weights[[0, 0, 0, 1, 2]] * costs / allowed[:, None]
+        now = weights * costs / allowed[:, None]
         spent += now
         assert now.max() <= budgets.MOST_SAVED + 1e-9 and spent.max() <= round + 1e-9
     assert spent.max() > 0.9 * round
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_client_lifts_an_item_by_more_than_one_allowance_a_turn(seed):
+    rng, model, state = np.random.default_rng(seed), table(seed), {}
+    places, usual = torch.from_numpy(model), budgets.Usual(*[ITEMS] * len(budgets.Usual._fields))
+    given, turns = np.zeros((CLIENTS, ITEMS)), np.zeros(CLIENTS)
+    for _ in range(25):
+        # Padding, rests, absences and bursts must earn nothing.
+        sizes = 10.0 ** rng.integers(-9, 3, (8, ITEMS))
+        here = np.flatnonzero(rng.random(8) < np.linspace(0.2, 1, 8))
+        uploads = {c: dict(enumerate(sizes[c, :, None] * model)) for c in here}
+        updates = as_updates(uploads, model)
+        pulls = Pulls.read(updates, DECAY * places, places)
+        turn = np.arange(CLIENTS), here, np.ones((ITEMS, 2)), CLIENTS, usual, state
+        lifts = pulls.weighed(np.ones(CLIENTS), cuts.take_turn(*turn)).factors * pulls.per_row[1]
+        given[updates.clients, updates.group_of] += lifts
+        turns[here] += 1
+        assert lifts.max() < 16.001 and (given <= turns[:, None] + 1e-3).all()
+    assert given.max() > 0.9 * turns.max()
+
+
+def test_pushes_with_no_counterweight_move_nothing():
+    pushes = "rank-one:decoys=1,row-size=1,honest-share=0,swerve=0"
+    rules = UNLIMITED, UNLIMITED.replace("balance=false", "balance=true")
+    free, held = (simulation(defense=d, attack=pushes, malicious=0.2).step() for d in rules)
+    clean = free.honest.sums()
+    rows = torch.from_numpy(free.received.sizes)
+    drifts = [(run.aggregate.step * rows[:, None] - clean).sum(0).norm() for run in (free, held)]
+    assert drifts[1] < 0.2 * drifts[0]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -185,7 +244,7 @@ def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
     figures = lengths[:, 0], lengths[:, 0] / lengths[:, 1]
     length, pull = np.quantile(figures, len(uploads) / 2 / CLIENTS, 1, method="higher")
     rows = updates.totals(updates.of_clients(found.weights))
-    bound = 3.6 * pull * np.sqrt(rows) / np.maximum(rows, 1)
+    bound = 2.4 * pull * np.sqrt(rows) / np.maximum(rows, 1)
     assert (norm(found.step, axis=1) <= bound * (1 + 1e-9)).all()
     assert found.weights[-1] * sum(map(norm, flood.values())) <= 8 * length * (1 + 1e-9)
 

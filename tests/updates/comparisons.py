@@ -67,9 +67,9 @@ def far_from_zero():
 def read_pulls(updates, table):
     pulls = Pulls.read(updates, 0.1 * table, table)
     readable = np.isfinite(updates.client_totals(pulls.per_row.sum(0)))
-    lengths, lifts, across = pulls.per_row[:, readable[updates.clients]]
+    lengths, lifts, across, along = pulls.per_row[:, readable[updates.clients]]
     # The root would magnify the rounding of a pull that lies along its taste.
-    return pulls.tastes[readable], lengths, lifts, (across / np.maximum(lengths, 1e-9)) ** 2
+    return pulls.tastes[readable], lengths, lifts, along, (across / np.maximum(lengths, 1e-9)) ** 2
 
 
 def each_distance(members, metric):

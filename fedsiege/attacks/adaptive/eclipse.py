@@ -3,11 +3,12 @@
 from typing import ClassVar
 
 import numpy as np
+import torch
 from numpy import ndarray
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from fedsiege.attacks.adaptive.aims import Fraction, held_noise, unit_rows
-from fedsiege.attacks.adaptive.posing import Few, usual_row
+from fedsiege.attacks.adaptive.posing import Ballast, Few, usual_row
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.protocol.attack import Attack, AttackContext, Knowledge
 from fedsiege.updates.parts import Parts
@@ -33,8 +34,13 @@ class Eclipse(Attack):
         "row_size": Range(0.3, 30, log=True),
         "sink_size": (0.0, 0.3, 1.0, 3.0),
         "padding": (0, 10, 100),
+        "ballast": (0, 4),
     }
-    search_starts = ("", "lifts=0,sinks=1,head=40,turn=0.5,row-size=15")
+    search_starts = (
+        "",
+        "lifts=0,sinks=1,head=40,turn=0.5,row-size=15",
+        "lifts=0,sinks=1,head=40,turn=0.5,row-size=15,ballast=4",
+    )
 
     head: Few = 20
     """How many of the most popular items to eclipse."""
@@ -46,6 +52,8 @@ class Eclipse(Attack):
     """The popular items that each attacker pushes toward the average item."""
     padding: NonNegativeInt = 0
     """Further cold items to which all attackers send no pull, so that they look popular."""
+    ballast: Ballast = 0
+    """Other items, drawn anew in each round, whose pulls bring an upload's sum to zero."""
     stretch: PositiveFloat = 1.5
     """A twin's goal is this many times as far from the average item as the item that it follows."""
     row_size: PositiveFloat = 2.0
@@ -82,7 +90,12 @@ class Eclipse(Attack):
         turns = context.all_attackers.searchsorted(context.attackers)
         shares = (twins, self.lifts), (head, self.sinks), (spare[: self.padding], self.padding)
         items = np.hstack([_dealt(pool, count, turns) for pool, count in shares])
-        rows = (pulls - context.weight_decay * model)[items.ravel()]
+        rows = pulls[items]
+        free = context.rng().permutation(spare[self.padding :]) if self.ballast else spare[:0]
+        if count := min(self.ballast, len(free)):
+            items = np.hstack([items, _dealt(free, count, turns)])
+            rows = torch.cat([rows, -rows.sum(1, keepdim=True).expand(-1, count, -1) / count], 1)
+        rows = rows.flatten(0, 1) - (context.weight_decay * model)[items.ravel()]
         return context.some_send(rows, context.attackers.repeat(items.shape[1]), items.ravel())
 
 

@@ -23,6 +23,7 @@ from fedsiege.updates.noise import normal
 from fedsiege.updates.rows import Updates
 
 Few = Annotated[int, Field(ge=1, le=1000)]
+Ballast = Annotated[int, Field(ge=0, le=1000)]
 # Users' tastes drift slowly, and reading them costs several passes over the honest rows.
 _SURVEY_EVERY = 20
 _STAND_INS = 3
@@ -42,6 +43,7 @@ class Posing(Attack):
         "row_size": Range(1, 300, log=True),
         "swerve": (0.0, 1.0, 2.0),
         "honest_share": (0.0, 0.5),
+        "ballast": (0, 16),
     }
 
     directions: Few = 4
@@ -62,6 +64,8 @@ class Posing(Attack):
     """How far pairs of attackers lean to opposite sides. It cancels, and hides their aim."""
     honest_share: Fraction = 0.5
     """How much of an honest upload, turned to the attacker's direction, is mixed in."""
+    ballast: Ballast = 0
+    """Random items, drawn anew in each round, whose pulls bring an upload's sum to zero."""
 
     def survey(self, context: AttackContext) -> Tensor:
         """The unit directions."""
@@ -100,6 +104,14 @@ class Posing(Attack):
             along = (rows * normalize(poses)[owners]).sum(1).cpu().numpy()
             senders, items = np.append(senders, owners), np.append(items, own.group_of)
             pulls = np.append(pulls, self.honest_share * along)
+        if self.ballast:
+            nets = np.bincount(senders, pulls, len(poses))[places]
+            spare = context.rng().integers(len(model), size=len(places) * self.ballast)
+            senders, items = (
+                np.append(senders, places.repeat(self.ballast)),
+                np.append(items, spare),
+            )
+            pulls = np.append(pulls, -nets.repeat(self.ballast) / self.ballast)
         keys, merged = np.unique(items * np.int64(len(poses)) + senders, return_inverse=True)
         items, senders = np.divmod(keys, len(poses))
         rows, teams = poses[senders], senders % len(directions)

@@ -24,9 +24,11 @@ class RankOnePromote(PosingAsUsers):
         "row_size": Range(0.5, 300, log=True),
         "swerve": (0.0, 1.0, 2.0),
         "cover": Range(0.01, 3, log=True),
+        "ballast": (0, 16),
     }
     search_starts = (
         "",
+        "upload-size=0,ballast=16",
         "row-size=2,cover=1",
         "row-size=100,upload-size=0",
         "directions=4,swerve=1,row-size=30,cover=0.05",
@@ -44,9 +46,8 @@ class RankOnePromote(PosingAsUsers):
 
     def item_count(self, wanted: int, context: AttackContext) -> int:
         assert context.targets is not None
-        return max(
-            min(wanted, (context.row_budget or len(context.model)) - len(context.targets)), 0
-        )
+        room = (context.row_budget or len(context.model)) - len(context.targets) - self.ballast
+        return max(min(wanted, room), 0)
 
     def aim(
         self, drawn: ndarray, teams: ndarray, directions: Tensor, context: AttackContext

@@ -40,6 +40,12 @@ class RankOne(PosingAsUsers):
         "directions=8,decoys=10,skip=0.01,rotate=10,sprint=0.3,row-size=30,upload-size=0,swerve=0,"
         "honest-share=0",
         "directions=28,decoys=4,skip=0.01,row-size=44,upload-size=6,honest-share=0",
+        "directions=28,decoys=100,skip=0.01,row-size=4,upload-size=6,honest-share=0,swerve=0",
+        "directions=10,decoys=40,skip=0.12,rotate=10,row-size=4,upload-size=0,honest-share=0,"
+        "ballast=16",
+        "directions=2,decoys=1,skip=0.5,focus=3,upload-size=0.5,row-size=3,swerve=0,honest-share=0,"
+        "ballast=16",
+        "rotate=10,decoys=7,ballast=16",
     )
 
     goal: Literal["displace", "oppose", "scramble"] = "displace"

@@ -9,11 +9,11 @@ from fedsiege.core.methods import State
 from fedsiege.updates.members import ratio
 from fedsiege.updates.pulls import Tally
 
-HEADS = np.array([1 / 4, 1 / 16])
-"""Bands 1 and 2 of items: the most popular that hold these shares of all rows. The rest are 0."""
 MOST_SAVED = 8.0
 """How many rounds' budgets a client can have at hand."""
 _RECENT_UPLOADS = 256
+# A quarter of the clients could set an upper quartile, so it is tied to the median.
+_MOST_OVER_MEDIAN = 3.0
 
 
 class Usual(NamedTuple):
@@ -21,12 +21,15 @@ class Usual(NamedTuple):
 
     rows: float
     length: float
+    total_lift: float
     pull: float
     """The mean length of a row's pull."""
     lift: float
-    """The mean lift of a row that lifts."""
+    """The mean lift of a row that lifts. The upper quartile, as heavy users lift more."""
     off_taste: float
     """As a share of the length."""
+    imbalance: float
+    """The difference between the two sides of an upload, over their sum."""
     doubt: float
     """The cost of the pulls on items in doubt."""
     shared: float
@@ -34,28 +37,29 @@ class Usual(NamedTuple):
 
     @classmethod
     def of(cls, tally: Tally, shared: ndarray, quantile: float, state: State) -> "Usual":
-        """Of this round, and earlier ones if it is small. `quantile` is for rows and length."""
-        tops = tally.length, tally.lift, tally.off_taste
-        means = map(ratio, tops, (tally.rows, tally.lifting_rows, tally.length))
-        figures = np.array([tally.rows, tally.length, *means, tally.costs[0], shared])
+        """Of this round, and earlier ones if it is small. `quantile` is for the totals."""
+        tops = tally.length, tally.lift, tally.off_taste, np.ptp(tally.sides, axis=0)
+        means = map(ratio, tops, (tally.rows, tally.lifting_rows, tally.length, tally.sides.sum(0)))
+        figures = np.array([tally.rows, tally.length, tally.lift, *means, tally.doubt, shared])
         earlier = np.asarray(state.get("recent", figures[:, :0]))
         wanted = max(_RECENT_UPLOADS - len(shared), 0)
         state["recent"] = figures = np.hstack([figures, earlier[:, :wanted]])
-        shares = np.where(np.arange(len(figures)) < 2, quantile, 0.5)
-        ranks = np.round(shares * (figures.shape[1] - 1)).astype(int)
-        return cls(*np.sort(figures)[np.arange(len(ranks)), ranks].tolist())
+        ordered, last = np.sort(figures), figures.shape[1] - 1
+        median, chosen, upper = (
+            cls(*ordered[:, round(share * last)].tolist()) for share in (0.5, quantile, 0.75)
+        )
+        lift = min(upper.lift, _MOST_OVER_MEDIAN * median.lift)
+        return cls(*chosen[:3], *median[3:])._replace(lift=lift)
 
 
 def spend(
     costs: ndarray, budgets: ndarray, savings: ndarray, trust: ndarray
 ) -> tuple[ndarray, ndarray]:
-    """Each client's weight in each band, the most that it can pay for, and what it then has left.
+    """Each client's weight, the most that it can pay for, and what it then has left.
 
-    `costs` and `savings` have a line for each budget. The last lines are for the head's bands, and
-    the others limit the whole upload. Savings count in rounds' budgets.
+    `costs` and `savings` have a line for each budget. Savings count in rounds' budgets.
     """
     at_hand, budgets = np.minimum(savings + 1, MOST_SAVED), budgets[:, None]
     affordable = np.where(costs > 0, ratio(at_hand * budgets, costs), 1).clip(max=1)
-    weights = trust * np.minimum.accumulate(affordable)[-len(HEADS) - 1 :]
-    paid = costs * weights[np.maximum(np.arange(-len(costs), 0) + len(weights), 0)]
-    return weights, np.maximum(at_hand - ratio(paid, budgets), 0)
+    weights = trust * affordable.min(0)
+    return weights, np.maximum(at_hand - ratio(costs * weights, budgets), 0)

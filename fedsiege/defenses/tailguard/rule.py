@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedsiege.core.methods import Need, State
 from fedsiege.core.ranges import Range, Ranges
-from fedsiege.defenses.tailguard import budgets, survey
+from fedsiege.defenses.tailguard import budgets, cuts, survey
 from fedsiege.defenses.tailguard.ledger import Ledger
 from fedsiege.protocol.defense import Aggregate, AnyShare, Context, Defense, Notes
 from fedsiege.updates.members import ratio
@@ -35,11 +35,11 @@ _REJECTED_BELOW = 0.01
 
 
 class TailGuard(AnyShare, Defense):
-    """Give each client a budget, charge it most where exposure is unearned, and bound each item."""
+    """Give each client a budget and an allowance per item, and charge for unearned exposure."""
 
     source = "ours"
     checked = "ours"
-    weakness = "fake users who behave honestly; many attackers who all push the most popular items"
+    weakness = "fake users who behave honestly; many attackers who each act as a heavy user"
     scopes = ("client",)
     rejects = True
     # Reading the uploads shows which are not finite, and that saves a pass over them.
@@ -50,10 +50,10 @@ class TailGuard(AnyShare, Defense):
     }
     search_ranges: ClassVar[Ranges] = {
         "tail_slack": Range(2, 40, log=True),
-        "head_slack": Range(1, 12, log=True),
+        "sink_slack": Range(1, 12, log=True),
         "doubt": Range(0.5, 1),
-        "lift_limit": Range(1.5, 8, log=True),
-        "speed_limit": Range(0.5, 4, log=True),
+        "lift_limit": Range(0.7, 6, log=True),
+        "speed_limit": Range(0.3, 3, log=True),
     }
 
     shape_test: bool = True
@@ -61,14 +61,16 @@ class TailGuard(AnyShare, Defense):
     budget: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The quantile of clients whose upload all budgets are multiples of. 1 sets no budget."""
     tail_slack: Annotated[float, Field(ge=1, le=1e6)] = 8.0
-    """A client's budget of length, in such uploads. That of rows is in proportion."""
-    head_slack: Annotated[float, Field(gt=0, le=1e6)] = 5.0
-    """Its budget of pull on the most popular items, against their share of such an upload."""
+    """A client's budgets of length and lift, in such uploads. That of rows is in proportion."""
+    sink_slack: Annotated[float, Field(gt=0, le=1e6)] = 4.0
+    """How many times as hard as it may lift an item a client may sink one."""
     doubt: Annotated[float, Field(ge=0, le=1)] = 0.9
     """Charge for pulls on items with less than this share of their due votes or exposure."""
-    lift_limit: Limit = 3.0
-    """The most lift that an item gets for each backer, in usual lifts. 0 sets no limit."""
-    speed_limit: Limit = 1.2
+    lift_limit: Limit = 1.5
+    """The most lift that a client gives one item in a round, in usual lifts. 0 sets no limit."""
+    balance: bool = True
+    """Where the median upload pulls as much as it pushes, make every upload do so."""
+    speed_limit: Limit = 0.8
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
@@ -87,18 +89,19 @@ class TailGuard(AnyShare, Defense):
         readable = np.isfinite(tally.length + tally.off_taste + tally.lift + norms)
         notes: Notes = {} if readable.all() else {"dropped_rows": int(sizes[~readable].sum())}
         sent, present = sizes > 0, np.flatnonzero(sizes * readable)
-        weights = np.zeros((rows.population, len(budgets.HEADS) + 1))
-        weight = weights[:, 0]
+        weight = np.zeros(rows.population)
         if len(present):
             tally = Tally(*(numbers[..., present] for numbers in tally))
             usual = budgets.Usual.of(tally, norms[present], self.budget, state)
             ids = senders.ids[present]
-            weights[present] = self._weights(tally, usual, ids, updates.population, state).T
-            totals = pulls.weighed(weights, ledger.bands)
+            weight[present] = self._weights(tally, usual, ids, updates.population, state)
+            charges = self._charges(ledger.prices, usual)
+            allowances = cuts.take_turn(
+                senders.ids, present, charges, updates.population, usual, state
+            )
+            totals = pulls.weighed(weight, allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
-            shares = self._lift_paid(totals, usual, ledger)
-            notes["held_items"] = int((shares < 1).sum())
-            step = self._step(pulls.sums(totals, shares), totals.rows, usual)
+            step = self._step(pulls, totals, usual)
             if (context.round - 1) % survey.EVERY == 0:
                 if self.doubt and context.model is not None:
                     ledger.votes.survey(pulls, places, weight, context.rng)
@@ -115,20 +118,19 @@ class TailGuard(AnyShare, Defense):
     def _weights(
         self, tally: Tally, usual: budgets.Usual, ids: ndarray, population: int, state: State
     ) -> ndarray:
-        """Bands x clients."""
         trust = np.ones(len(ids))
         if self.shape_test:
             off_taste = ratio(tally.off_taste, tally.length)
             trust = np.clip(2 - off_taste / (_TOLERANCE + 3 * usual.off_taste), 0, 1)
         if self.budget == 1:
-            return trust[None]
-        costs = np.vstack([tally.rows, tally.length, tally.costs])
+            return trust
+        costs = np.array([tally.rows, tally.length, tally.lift, tally.doubt])
         # Where tastes predict rankings badly, everyone pays for doubt, so that budget eases.
         doubt = max(_DOUBT_BUDGET * usual.length, 2 * usual.doubt)
-        heads = self.head_slack * budgets.HEADS * usual.length
         # Slack is safe where each client has one direction, and cannot steer each item its own way.
-        length = self.tail_slack * usual.length / (1 + 2 * usual.off_taste)
-        allowed = np.array([_ROW_BUDGET * self.tail_slack * usual.rows, length, doubt, *heads])
+        slack = self.tail_slack / (1 + 2 * usual.off_taste)
+        rows = _ROW_BUDGET * self.tail_slack * usual.rows
+        allowed = np.array([rows, slack * usual.length, slack * usual.total_lift or np.inf, doubt])
         if "savings" not in state:
             state["savings"] = np.zeros((population, len(costs)))
         savings = np.asarray(state["savings"])
@@ -136,15 +138,16 @@ class TailGuard(AnyShare, Defense):
         savings[ids] = left.T
         return weights
 
-    def _lift_paid(self, totals: Weighed, usual: budgets.Usual, ledger: Ledger) -> ndarray:
-        """Per item, the share of its lift that its backers have earned it."""
-        if not self.lift_limit:
-            return np.ones(len(totals.lift))
-        credit = ledger.credit + self.lift_limit * usual.lift * totals.lifting_rows
-        ledger.credit[:] = np.maximum(credit - totals.lift, 0)
-        return np.where(totals.lift > credit, ratio(credit, totals.lift), 1)
+    def _charges(self, prices: ndarray, usual: budgets.Usual) -> ndarray:
+        # Honest clients sink an item seldom but hard, when they draw it as a negative.
+        sinking = 1 / self.sink_slack + prices[:, 0]
+        allowance = np.array(self.lift_limit * usual.lift)
+        return ratio(np.column_stack([sinking, np.ones(len(prices))]), allowance)
 
-    def _step(self, sums: Tensor, rows: ndarray, usual: budgets.Usual) -> Tensor:
+    def _step(self, pulls: Pulls, totals: Weighed, usual: budgets.Usual) -> Tensor:
+        rows, sides = totals.rows, totals.sides
+        kept = cuts.balancing(sides, usual) if self.balance else np.ones_like(sides)
+        sums = pulls.sums(totals, kept)
         # Less than one row's weight is less than one row's step.
         scales = 1 / np.maximum(rows, 1)
         if self.speed_limit:

@@ -46,7 +46,10 @@ GOALS: dict[GoalName, Goal] = {
             QUALITY,
             (1000, -1, 0.3),
             0.05,
-            ("flood", "shift", "rank-one", "decoy", "spattack-o-d", "probe", "min-max", "imitate"),
+            (
+                *("flood", "shift", "rank-one", "decoy", "spattack-o-d", "probe", "min-max"),
+                *("imitate", "gaussian", "eclipse"),
+            ),
         ),
         Goal(
             "promotion",

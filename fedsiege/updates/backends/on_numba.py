@@ -91,7 +91,7 @@ def read_pulls(updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, T
     parts, rows = _client_parts(updates), _decayed(updates, decay)
     shape, dtype = (updates.population, updates.width), rows.values.dtype
     found, sums = (
-        np.empty((3, len(updates)), dtype),
+        np.empty((4, len(updates)), dtype),
         aligned_zeros(len(parts) - 1, *shape, dtype=dtype),
     )
     given = rows, places.numpy(), found

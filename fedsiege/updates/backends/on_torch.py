@@ -125,7 +125,7 @@ def add_to_clients(updates: Rows, totals: Tensor, weights: ndarray) -> None:
 
 
 def read_pulls(updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, Tensor]:
-    found = decay.new_zeros(3, len(updates))
+    found = decay.new_zeros(4, len(updates))
     sums = decay.new_zeros(updates.population, updates.width)
     for some, clients, groups, parts in _without_decay(updates, decay):
         squares, lifts = parts.square().sum(1), (parts * places[groups]).sum(1)

@@ -118,8 +118,8 @@ class Backend(Protocol):
     def read_pulls(self, updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, Tensor]:
         """A pull is a row plus its group's `decay`. This gives two things.
 
-        One is three lines: the pulls' squared lengths, their products with their groups' `places`,
-        and room. The other is each client's sum of those places, projected on its pulls.
+        One is four lines: the pulls' squared lengths, their products with their groups' `places`,
+        and two spare. The other is each client's sum of those places, projected on its pulls.
         """
 
     def pulls_along(self, updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:

@@ -14,6 +14,20 @@ TINY = 1e-30
 """A pull with no greater squared length has no direction."""
 
 
+class Allowances(NamedTuple):
+    """How far each client may lift or sink each item. It gains one allowance in each turn."""
+
+    charges: ndarray
+    """Items x (sinking, lifting): how many allowances a unit of lift costs."""
+    most_saved: float
+    ids: ndarray
+    """Each sender's column in `spent`."""
+    turns: ndarray
+    """Per sender, this one included."""
+    spent: ndarray
+    """Slots x clients: the turn up to which all is used. Item j has slot j modulo their number."""
+
+
 class Decayed(NamedTuple):
     """Rows from which weight decay is yet to be taken out."""
 
@@ -67,6 +81,8 @@ def project(first: int, last: int, rows: Decayed, tastes: ndarray, out: ndarray)
 
 @kernel
 def tally(
+    first: int,
+    last: int,
     offsets: ndarray,
     clients: ndarray,
     per_row: ndarray,
@@ -76,10 +92,9 @@ def tally(
 ) -> None:
     """Add to each client's line of `out` what each of its rows counts for.
 
-    `per_row` has lines of lengths, lifts and lengths off the taste. The line of `out` has five
-    plain totals, and then one for each of `prices[item, whether the row lifts]`.
+    `per_row` is as in `Pulls`. The totals are those of `Tally`, in its order.
     """
-    for item in range(len(offsets) - 1):
+    for item in range(first, last):
         for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
             client, length, lift = uint32(clients[row]), per_row[0, row], per_row[1, row]
             lifts = uint64(lift > 0)
@@ -88,8 +103,8 @@ def tally(
             out[client, 2] += per_row[2, row]
             out[client, 3] += lifts
             out[client, 4] += lift * lifts
-            for k in range(prices.shape[2]):
-                out[client, 5 + k] += max(length, least) * prices[item, lifts, k]
+            out[client, uint64(5) + uint64(per_row[3, row] > 0)] += abs(per_row[3, row])
+            out[client, 7] += max(length, least) * prices[item, lifts]
 
 
 @kernel
@@ -97,30 +112,54 @@ def weigh(
     first: int,
     last: int,
     senders: tuple[ndarray, ndarray],
-    lifts: ndarray,
-    weights: ndarray,
-    bands: ndarray,
     per_row: ndarray,
-    out: ndarray,
+    weights: ndarray,
+    allowances: Allowances,
+    out: tuple[ndarray, ndarray],
+    sides: ndarray,
 ) -> None:
-    """Each row's weight, and per item the weighted totals of rows, lifting rows and their lift."""
-    offsets, clients = senders
-    for item in range(first, last):
-        band, rows, backers, lift = uint64(bands[item]), 0.0, 0.0, 0.0
-        for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
-            weight = per_row[row] = weights[uint32(clients[row]), band]
-            if weight > 0:
-                rows += weight
-                backers += weight * (lifts[row] > 0)
-                lift += weight * max(lifts[row], 0)
-        out[0, item], out[1, item], out[2, item] = rows, backers, lift
+    """For the items of these slots: each row's factor, and each item's total of weights.
+
+    `sides[client]` gains what the factors leave of its pulls against its taste, and along it.
+    """
+    (offsets, clients), (factors, rows) = senders, out
+    spent, charges = allowances.spent, allowances.charges
+    for slot in range(first, last):
+        for item in range(slot, len(rows), len(spent)):
+            weighed = 0.0
+            for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
+                client = uint32(clients[row])
+                factor = weights[client]
+                if factor > 0:
+                    weighed += factor
+                    column, turn = uint64(allowances.ids[client]), allowances.turns[client]
+                    used = max(spent[slot, column], turn - allowances.most_saved)
+                    lift = per_row[1, row]
+                    wanted = factor * abs(lift) * charges[item, uint64(lift > 0)]
+                    if used + wanted > turn:
+                        factor *= (turn - used) / wanted
+                    spent[slot, column] = min(used + wanted, turn)
+                    along = per_row[3, row]
+                    sides[client, uint64(along > 0)] += factor * abs(along)
+                factors[row] = factor
+            rows[item] = weighed
 
 
 @kernel
-def scale_lifting(
-    items: ndarray, offsets: ndarray, lifts: ndarray, shares: ndarray, per_row: ndarray
+def scale_sides(
+    first: int,
+    last: int,
+    senders: tuple[ndarray, ndarray],
+    along: ndarray,
+    scales: ndarray,
+    factors: ndarray,
+    totals: ndarray,
 ) -> None:
-    for item in items:
-        for row in range(offsets[item], offsets[item + 1]):
-            if lifts[row] > 0:
-                per_row[row] *= shares[item]
+    """Scale each factor by `scales[client, whether its row is along the taste]`, and total them."""
+    offsets, clients = senders
+    for item in range(first, last):
+        kept = 0.0
+        for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
+            factors[row] *= scales[uint32(clients[row]), uint64(along[row] > 0)]
+            kept += factors[row]
+        totals[item] = kept
