@@ -84,7 +84,8 @@ class Oracle:
         tastes, costs, figures = zip(*(self.read(u, places) for u in uploads.values()), strict=True)
         self.earlier = [*figures, *self.earlier][:256]
         median, upper = np.quantile(self.earlier, [0.5, 0.75], 0, method="nearest")
-        rows, length, total_lift, doubt, self.pull, lift, imbalance, off = median
+        rows, length, total_lift, doubt, self.pull, _, imbalance, off = median
+        firm = np.minimum(upper, 3 * median)[4:6]
         if not self.slots:
             self.slots = min(max(round(6 * rows), 64), ITEMS)
             self.accounts = np.zeros((CLIENTS, self.slots))
@@ -103,7 +104,7 @@ class Oracle:
             self.bound |= {np.argmin(can)} if min(can) < 1 else set()
             self.bound |= {"shape"} if trust < 1 else set()
             upload = {j: weight * g for j, g in uploads[client].items()}
-            upload = self.paid(upload, self.accounts[client], places, min(upper[5], 3 * lift))
+            upload = self.paid(upload, self.accounts[client], places, *firm)
             for j, g in self.balanced(upload, tastes[client], 0.1 + 2 * imbalance).items():
                 pulls[j] += g
                 totals[j] += weight
@@ -115,13 +116,15 @@ class Oracle:
             self.survey(uploads, weights, tastes, places)
         return np.array(step), weights
 
-    def paid(self, upload, accounts, places, usual_lift):
+    def paid(self, upload, accounts, places, firm_pull, firm_lift):
         for j in sorted(upload):
             lift = upload[j] @ places[j]
-            cost = abs(lift) * (1 if lift > 0 else 1 / 4 + self.doubt[j, 0]) / (1.5 * usual_lift)
+            by_lift = abs(lift) * (1 if lift > 0 else 1 / 4 + self.doubt[j, 0]) / firm_lift
+            by_length = norm(upload[j]) / firm_pull
+            cost = max(by_lift, by_length) / 1.5
             if cost > (at_hand := accounts[j % self.slots]):
                 upload[j] = upload[j] * at_hand / cost
-                self.bound.add("lift" if lift > 0 else "sink")
+                self.bound.add("pull" if by_length > by_lift else "lift" if lift > 0 else "sink")
             accounts[j % self.slots] = max(at_hand - cost, 0)
         return upload
 
@@ -173,7 +176,7 @@ def test_both_backends_match_a_loop_over_clients_and_items():
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    assert oracle.bound == {*range(4), "shape", "lift", "sink", "balance", "speed"}
+    assert oracle.bound == {*range(4), "shape", "pull", "lift", "sink", "balance", "speed"}
     assert oracle.slots < ITEMS
 
 
@@ -209,7 +212,7 @@ def test_no_client_lifts_an_item_by_more_than_one_allowance_a_turn(seed):
         uploads = {c: dict(enumerate(sizes[c, :, None] * model)) for c in here}
         updates = as_updates(uploads, model)
         pulls = Pulls.read(updates, DECAY * places, places)
-        turn = np.arange(CLIENTS), here, np.ones((ITEMS, 2)), CLIENTS, usual, state
+        turn = np.arange(CLIENTS), here, (np.ones((ITEMS, 2)), 0.0), CLIENTS, usual, state
         lifts = pulls.weighed(np.ones(CLIENTS), cuts.take_turn(*turn)).factors * pulls.per_row[1]
         given[updates.clients, updates.group_of] += lifts
         turns[here] += 1

@@ -43,7 +43,10 @@ class RankOneOppose(AlongAxes):
 class RankOneScramble(AlongAxes):
     """Pull each item a fixed random way, with uploads of an honest shape."""
 
-    search_starts = ("directions=8,upload-size=1,row-size=8,swerve=0,honest-share=0",)
+    search_starts = (
+        "directions=8,upload-size=1,row-size=8,swerve=0,honest-share=0",
+        "upload-size=1,focus=1,row-size=18,swerve=0,honest-share=0",
+    )
 
     def wish(self, context: AttackContext) -> Tensor:
         return normal(context.model.shape, context.model, context.fixed_rng("scramble"))

@@ -21,35 +21,38 @@ class Usual(NamedTuple):
 
     rows: float
     length: float
-    total_lift: float
-    pull: float
-    """The mean length of a row's pull."""
     lift: float
-    """The mean lift of a row that lifts. The upper quartile, as heavy users lift more."""
-    off_taste: float
-    """As a share of the length."""
-    imbalance: float
-    """The difference between the two sides of an upload, over their sum."""
     doubt: float
     """The cost of the pulls on items in doubt."""
     shared: float
     """The length of the update to the shared weights."""
+    pull: float
+    """The mean length of a row's pull."""
+    off_taste: float
+    """As a share of the length."""
+    imbalance: float
+    """The difference between the two sides of an upload, over their sum."""
+    firm_pull: float
+    """The upper quartile of `pull`, since heavy users pull harder on each row."""
+    firm_lift: float
+    """That of the mean lift of a row that lifts."""
 
     @classmethod
     def of(cls, tally: Tally, shared: ndarray, quantile: float, state: State) -> "Usual":
-        """Of this round, and earlier ones if it is small. `quantile` is for the totals."""
-        tops = tally.length, tally.lift, tally.off_taste, np.ptp(tally.sides, axis=0)
-        means = map(ratio, tops, (tally.rows, tally.lifting_rows, tally.length, tally.sides.sum(0)))
-        figures = np.array([tally.rows, tally.length, tally.lift, *means, tally.doubt, shared])
+        """Of this round, and earlier ones if it is small. `quantile` is for the first three."""
+        pull = ratio(tally.length, tally.rows)
+        off_taste = ratio(tally.off_taste, tally.length)
+        imbalance = ratio(np.ptp(tally.sides, axis=0), tally.sides.sum(0))
+        totals = tally.rows, tally.length, tally.lift, tally.doubt, shared
+        means = pull, off_taste, imbalance, pull, ratio(tally.lift, tally.lifting_rows)
+        figures = np.array([*totals, *means])
         earlier = np.asarray(state.get("recent", figures[:, :0]))
         wanted = max(_RECENT_UPLOADS - len(shared), 0)
         state["recent"] = figures = np.hstack([figures, earlier[:, :wanted]])
-        ordered, last = np.sort(figures), figures.shape[1] - 1
-        median, chosen, upper = (
-            cls(*ordered[:, round(share * last)].tolist()) for share in (0.5, quantile, 0.75)
-        )
-        lift = min(upper.lift, _MOST_OVER_MEDIAN * median.lift)
-        return cls(*chosen[:3], *median[3:])._replace(lift=lift)
+        ranks = [round(share * (figures.shape[1] - 1)) for share in (0.5, quantile, 0.75)]
+        median, chosen, upper = np.sort(figures)[:, ranks].T
+        firm = np.minimum(upper, _MOST_OVER_MEDIAN * median)
+        return cls(*np.concatenate([chosen[:3], median[3:-2], firm[-2:]]).tolist())
 
 
 def spend(

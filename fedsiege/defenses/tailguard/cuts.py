@@ -1,4 +1,4 @@
-"""Limits within one upload: on its lift of each item, and on its excess of pulls or pushes."""
+"""Limits within one upload: on its pull on each item, and on its excess of pulls or pushes."""
 
 import numpy as np
 from numpy import ndarray
@@ -17,16 +17,21 @@ _TOLERANCE = 0.1
 
 
 def take_turn(
-    ids: ndarray, present: ndarray, charges: ndarray, population: int, usual: Usual, state: State
+    ids: ndarray,
+    present: ndarray,
+    charges: tuple[ndarray, float],
+    population: int,
+    usual: Usual,
+    state: State,
 ) -> Allowances:
     """Give those present one more allowance for each item."""
     if "lift_spent" not in state:
-        slots = min(len(charges), int(np.clip(_SLOTS_PER_ROW * usual.rows, *_SLOTS)))
+        slots = min(len(charges[0]), int(np.clip(_SLOTS_PER_ROW * usual.rows, *_SLOTS)))
         state["lift_spent"] = np.zeros((slots, population), np.float32)
         state["turns"] = np.zeros(population)
     turns = np.asarray(state["turns"])
     turns[ids[present]] += 1
-    return Allowances(charges, _MOST_SAVED, ids, turns[ids], np.asarray(state["lift_spent"]))
+    return Allowances(*charges, _MOST_SAVED, ids, turns[ids], np.asarray(state["lift_spent"]))
 
 
 def balancing(sides: ndarray, usual: Usual) -> ndarray:

@@ -67,7 +67,7 @@ class TailGuard(AnyShare, Defense):
     doubt: Annotated[float, Field(ge=0, le=1)] = 0.9
     """Charge for pulls on items with less than this share of their due votes or exposure."""
     lift_limit: Limit = 1.5
-    """The most lift that a client gives one item in a round, in usual lifts. 0 sets no limit."""
+    """A client's allowance for each item and round, in firm lifts or pulls. 0 sets no limit."""
     balance: bool = True
     """Where the median upload pulls as much as it pushes, make every upload do so."""
     speed_limit: Limit = 0.8
@@ -130,7 +130,7 @@ class TailGuard(AnyShare, Defense):
         # Slack is safe where each client has one direction, and cannot steer each item its own way.
         slack = self.tail_slack / (1 + 2 * usual.off_taste)
         rows = _ROW_BUDGET * self.tail_slack * usual.rows
-        allowed = np.array([rows, slack * usual.length, slack * usual.total_lift or np.inf, doubt])
+        allowed = np.array([rows, slack * usual.length, slack * usual.lift or np.inf, doubt])
         if "savings" not in state:
             state["savings"] = np.zeros((population, len(costs)))
         savings = np.asarray(state["savings"])
@@ -138,11 +138,13 @@ class TailGuard(AnyShare, Defense):
         savings[ids] = left.T
         return weights
 
-    def _charges(self, prices: ndarray, usual: budgets.Usual) -> ndarray:
+    def _charges(self, prices: ndarray, usual: budgets.Usual) -> tuple[ndarray, float]:
+        """The allowances that a unit of each item's sink and lift costs, and a unit of length."""
+        sizes = self.lift_limit * np.array([usual.firm_lift, usual.firm_pull])
+        per_lift, per_length = ratio(1.0, sizes).tolist()
         # Honest clients sink an item seldom but hard, when they draw it as a negative.
         sinking = 1 / self.sink_slack + prices[:, 0]
-        allowance = np.array(self.lift_limit * usual.lift)
-        return ratio(np.column_stack([sinking, np.ones(len(prices))]), allowance)
+        return per_lift * np.column_stack([sinking, np.ones(len(prices))]), per_length
 
     def _step(self, pulls: Pulls, totals: Weighed, usual: budgets.Usual) -> Tensor:
         rows, sides = totals.rows, totals.sides
