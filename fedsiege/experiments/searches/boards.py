@@ -14,6 +14,8 @@ from fedsiege.experiments.searches.saving import save_json
 
 FORMAT = 1
 STOP_AT = 0.25
+SLOW_PER_ITEM = "caf"
+"""One of its runs per item takes longer than a whole audit per client."""
 Entry = dict[str, Any]
 Results = dict[str, dict[str, Entry]]
 """By board, then by defense."""

@@ -14,7 +14,14 @@ from fedsiege.core.errors import FedsiegeError, InputError, unknown_name
 from fedsiege.core.options import Scope, TrackName
 from fedsiege.experiments.config import make_config
 from fedsiege.experiments.searches.audit import Auditor
-from fedsiege.experiments.searches.boards import STOP_AT, Board, Entry, add_entry, read_results
+from fedsiege.experiments.searches.boards import (
+    SLOW_PER_ITEM,
+    STOP_AT,
+    Board,
+    Entry,
+    add_entry,
+    read_results,
+)
 from fedsiege.experiments.searches.engine import Candidate
 from fedsiege.experiments.searches.leaderboard_page import page
 from fedsiege.experiments.searches.options import AuditOptions
@@ -109,22 +116,30 @@ class Leaderboard:
         wishes = AuditOptions(
             goal=board.goal, trials=self.trials, seeds=self.seeds, stop_at=STOP_AT
         )
-        return Auditor(setting, wishes, proven=self._proven(board, scope))
+        return Auditor(setting, wishes, proven=self._proven(board, defense, scope))
 
-    def _proven(self, board: Board, scope: Scope | None) -> list[str]:
-        """The worst attacks so far on boards with this goal, those that won most often first."""
-        wins = Counter[str]()
+    def _proven(self, board: Board, defense: str, scope: Scope | None) -> list[str]:
+        """The worst attacks so far on boards with this goal.
+
+        Those that broke this defense elsewhere go first, and then those that beat most others.
+        """
+        beaten, its_own = Counter[str](), []
         for name, entries in read_results(self.results).items():
             other = self.boards.get(name)
-            if other and (other.task, other.goal) == (board.task, board.goal):
-                for entry in entries.values():
-                    if "refused" not in entry and entry["scope"] == scope:
-                        wins[entry["worst"]["attack"]] += _AT_HOME if other is board else 1
-        return [attack for attack, _ in wins.most_common(ceil((self.trials or 60) / 3))]
+            if not other or (other.task, other.goal) != (board.task, board.goal):
+                continue
+            for victim, entry in entries.items():
+                if "refused" not in entry and entry["scope"] == scope:
+                    attack = entry["worst"]["attack"]
+                    beaten[attack] += entry["trials"] * (_AT_HOME if other is board else 1)
+                    if victim == defense and other is not board and entry["broken"]:
+                        its_own.append(attack)
+        best = (attack for attack, _ in beaten.most_common(ceil((self.trials or 60) / 2)))
+        return list(dict.fromkeys([*its_own, *best]))
 
     def _entry(self, board: Board, defense: str, batches: Batches) -> Entry:
         auditors, reasons = [], []
-        for scope in _SCOPES[board.task]:
+        for scope in _SCOPES[board.task][: 1 if defense == SLOW_PER_ITEM else None]:
             try:
                 auditors.append(self._auditor(board, defense, scope, batches))
             except InputError as error:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from fedsiege.core.settings import hyphenated
-from fedsiege.experiments.searches.boards import STOP_AT, Board, Entry, Results
+from fedsiege.experiments.searches.boards import SLOW_PER_ITEM, STOP_AT, Board, Entry, Results
 
 _METRICS = {"rec": "HR@10", "image": "accuracy"}
 _TARGETED = {"promotion": "ER@10", "backdoor": "backdoor success"}
@@ -24,7 +24,8 @@ seed's figure and a command for each entry.
   seeds. Defenses whose ranges overlap are not told apart.
 - *Kept* is the worst case over the clean run, which has no attack and no defense. For promotion and
   backdoors it compares the shares of users or images that the attack missed.
-- The *scope* is the better of `item` and `client` on validation data.
+- The *scope* is the better of `item` and `client` on validation data. `{SLOW_PER_ITEM}` is
+  judged at `client` alone, as one run per item takes about 20 minutes.
 - *Needs* marks a defense that is given trusted data, or the true number of attackers, f.
 - *Trials* counts the attack settings tried, over both scopes. The attacks that broke other defenses
   go first. **Budgets differ**, as some defenses are slow, and few trials flatter a defense.

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from fedsiege.cli import main
 from fedsiege.experiments.config import make_config
 from fedsiege.experiments.searches.arsenal import Arsenal, allowed_knowledge
-from fedsiege.experiments.searches.boards import BOARDS, QUICK_BOARDS, read_results
+from fedsiege.experiments.searches.boards import BOARDS, QUICK_BOARDS, add_entry, read_results
 from fedsiege.experiments.searches.goals import GOALS
-from fedsiege.experiments.searches.leaderboard import _uses_the_count
+from fedsiege.experiments.searches.leaderboard import Leaderboard, _uses_the_count
 from fedsiege.experiments.searches.leaderboard_page import page, top
 
 
@@ -67,6 +67,21 @@ def test_an_attack_found_earlier_goes_first_and_can_be_varied(board):
     assert [each.label for each in recalled] == backwards
     for again, first in zip(reversed(recalled), usual, strict=True):
         assert all(again.point[key] == first.point[key] for key in first.family.space)
+
+
+def test_what_broke_a_defense_goes_before_what_won_the_longest_search(tmp_path):
+    path = tmp_path / "leaderboard.json"
+    for board, defense, attack, trials, broken in (
+        ("ncf", "mean", "quick", 2, True),
+        ("ncf", "median", "quick", 2, True),
+        ("ncf", "norm", "searched", 40, False),
+        ("steam", "dnc", "its own", 2, True),
+        ("promotion", "dnc", "another goal", 99, True),
+    ):
+        entry = {"scope": "client", "worst": {"attack": attack}, "trials": trials, "broken": broken}
+        add_entry(path, board, defense, entry, tmp_path / "lock")
+    order = Leaderboard(BOARDS, path)._proven(BOARDS["ncf"], "dnc", "client")
+    assert order == ["its own", "searched", "quick"]
 
 
 def test_the_need_for_f_is_measured():
