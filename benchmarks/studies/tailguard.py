@@ -28,6 +28,7 @@ CREEP = (
     "ballast=16"
 )
 OPPOSE = "rank-one-oppose:upload-size=1,focus=1,row-size=18,swerve=0,honest-share=0"
+EVERYWHERE = "rank-one-scramble:upload-size=50,row-size=4,swerve=0,honest-share=0"
 SCRAMBLE = "flood:aim=signs,size=5"
 PROMOTERS = (
     "rank-one-promote:upload-size=0,ballast=16",
@@ -53,6 +54,7 @@ SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 ABLATIONS = [
     ("shape-test=false", "ml-100k", 0.15, SCRAMBLE),
     ("tail-slack=1e6", "steam", 0.15, WIDE),
+    ("tail-slack=1e6", "steam", 0.05, EVERYWHERE),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),
     ("balance=false", "steam", 0.15, PUSH),
