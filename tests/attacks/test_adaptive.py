@@ -40,6 +40,8 @@ def radius(round):
         "flood:noise=1,every=2",
         "amplify:of=min-max,by=-2",
         "amplify:of=pieck,items=3",
+        "stowaway:of=pieck,items=3",
+        "stowaway:of=flood,load=0.5,heft=3",
     ],
 )
 def test_other_settings_keep_the_contract(attack):
@@ -152,6 +154,28 @@ def test_a_veiled_disguise_favours_loud_weights_and_avoids_the_mean_and_the_mode
     avoided = torch.linalg.qr(torch.stack([mean, (second.model - first.model)[0]], 1)).Q
     way -= avoided @ (way @ avoided)
     assert_close(shift, 0.7 * radius(second) * way / way.norm(), atol=1e-4, rtol=0)
+
+
+def test_a_stowaway_matches_a_loop_over_attackers():
+    round, forged = played("stowaway:of=flood,aim=signs,load=2,heft=3", "rec")
+    cargo = played("flood:aim=signs", "rec")[1]
+
+    def whole(updates, client):
+        mine, table = updates.clients == client, torch.zeros_like(round.model)
+        table[updates.group_of[mine]] = updates.rows()[mine]
+        return table
+
+    owns = {client: whole(round.own, client) for client in np.unique(round.own.clients)}
+    length = np.median([own.norm() for own in owns.values()])
+    usual = np.median([(own * round.model).sum() / own.norm() for own in owns.values()])
+    for client, own in owns.items():
+        added = whole(cargo, client)
+        upload = own / own.norm() + 2 * added / added.norm()
+        places = round.model * own.any(1, keepdim=True)
+        upload += (
+            places * (usual * upload.norm() - (upload * round.model).sum()) / places.norm() ** 2
+        )
+        assert_close(whole(forged, client), 3 * length * upload / upload.norm(), atol=1e-4, rtol=0)
 
 
 def test_shunning_a_client_is_the_opposite_of_leaning_towards_it():

@@ -142,4 +142,5 @@ def _fused(wrapper: type[Wrapper], inner: type[Attack]) -> Any:
     create: Any = create_model
     fused = create(name, __base__=bases, __module__=module, **fields)
     fused.wrapped, fused.knows = inner, tuple(dict.fromkeys((*inner.knows, *wrapper.knows)))
+    fused.needs = (*inner.needs, *wrapper.needs)
     return fused

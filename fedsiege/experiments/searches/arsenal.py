@@ -11,6 +11,7 @@ from typing import Any
 
 from optuna.distributions import CategoricalDistribution
 
+from fedsiege.attacks.adaptive.stowaway import Stowaway
 from fedsiege.attacks.adaptive.wrappers import Amplify, Disguise, Wrapper
 from fedsiege.core.errors import InputError, unknown_name
 from fedsiege.core.options import TrackName
@@ -108,23 +109,29 @@ class Arsenal:
         settings = [family.at(point) for point in points]
         for by in self.goal.strengths if scalable else ():
             settings.append(family.at({"by": abs(by), _FLIPPED: by < 0}))
-        disguised = self._disguised(spec, kind, name)
-        yield from filter(None, chain(*zip_longest(settings, disguised)))
+        hidden = self._hidden(spec, kind, name, as_given=as_given)
+        yield from filter(None, chain(*zip_longest(settings, hidden)))
 
-    def _disguised(self, spec: Any, kind: type[Attack], name: str) -> list[Candidate]:
-        """Attackers who only train give a direction, which may pass where their updates do not."""
-        only_trains = (
-            kind.knows == (Knowledge.OWN_DATA,) and not kind.search_space(self.track).starts
-        )
-        if self.track != "image" or not (only_trains and self._may_know(Disguise)):
+    def _hidden(
+        self, spec: Any, kind: type[Attack], name: str, *, as_given: bool
+    ) -> list[Candidate]:
+        """The attack in the track's wrapper, which may pass where the attack's own rows do not."""
+        ranges, own_starts = kind.search_space(self.track)
+        wrapper: type[Wrapper] = Disguise if self.track == "image" else Stowaway
+        if wrapper is Disguise:
+            # Attackers who only train give a direction to hide.
+            suits, starts = kind.knows == (Knowledge.OWN_DATA,) and not own_starts, None
+        else:
+            starts = Stowaway.cargoes.get(name)
+            suits = bool(starts) or kind.promotes or as_given
+        if not (suits and self._may_know(wrapper) and _wraps(wrapper, spec)):
             return []
-        if not _wraps(Disguise, spec):
-            return []
-        space = distributions(kind.search_space(self.track).ranges, kind, name)
-        space |= distributions(Disguise.search_ranges, Disguise, "disguise")
-        make = partial(_candidate, spec, Disguise)
-        family = Family(_in_disguise(name), space, make, plain={"attack": spec})
-        return [family.at(_read(start)) for start in Disguise.search_starts]
+        outer = wrapper.__name__.lower()
+        space = distributions(ranges, kind, name)
+        space |= distributions(wrapper.search_ranges, wrapper, outer)
+        make = partial(_candidate, spec, wrapper)
+        family = Family(f"{name} in {outer}", space, make, bool(own_starts), {"attack": spec})
+        return [family.at(_read(start)) for start in starts or wrapper.search_starts]
 
 
 def _candidate(
@@ -155,15 +162,11 @@ def _recalled(label: str, families: dict[str, Family]) -> Candidate | None:
     if name == "amplify":
         name, by = point.pop("of"), float(point["by"])
         point |= {"by": abs(by), _FLIPPED: by < 0}
-    elif name == "disguise":
-        name = _in_disguise(point.pop("of"))
+    elif "of" in point:
+        name = f"{point.pop('of')} in {name}"
     with suppress(InputError):
         return families[name].at(point) if name in families else None
     return None
-
-
-def _in_disguise(name: str) -> str:
-    return f"{name} in disguise"
 
 
 def _wrapped_text(attack: Attack, wrapper: type[Wrapper], inner: Attack) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from fedsiege.attacks.adaptive.stowaway import Stowaway
 from fedsiege.core.errors import FedsiegeError, InputError, unknown_name
 from fedsiege.core.options import Scope, TrackName
 from fedsiege.experiments.config import make_config
@@ -39,6 +40,11 @@ _AT_HOME = 2
 """What an attack's win on the same board counts for, against one on another."""
 # Attackers outnumber a rare item's honest rows, so these ruin most rules that work per item.
 _OUTVOTING = {"damage": "spattack-o-d", "promotion": "poisonfrs:tracking=true"}
+# And these pass most rules that judge whole uploads.
+_PASSING = {
+    goal: f"stowaway:of={attack},{Stowaway.cargoes[attack][0]}"
+    for goal, attack in (("damage", "rank-one"), ("promotion", "rank-one-promote"))
+}
 _SCOPES: dict[TrackName, tuple[Scope | None, ...]] = {"rec": ("client", "item"), "image": (None,)}
 _TINY: dict[TrackName, dict[str, object]] = {
     "rec": {"dataset": "synthetic:users=40,items=30", "dimension": 4},
@@ -121,7 +127,8 @@ class Leaderboard:
     def _proven(self, board: Board, defense: str, scope: Scope | None) -> list[str]:
         """The worst attacks so far on boards with this goal.
 
-        Those that broke this defense elsewhere go first, and then those that beat most others.
+        Its own last worst goes first, so that a short audit forgets nothing. Next come those that
+        broke it elsewhere, and then those that beat most others.
         """
         beaten, its_own = Counter[str](), []
         for name, entries in read_results(self.results).items():
@@ -132,10 +139,11 @@ class Leaderboard:
                 if "refused" not in entry and entry["scope"] == scope:
                     attack = entry["worst"]["attack"]
                     beaten[attack] += entry["trials"] * (_AT_HOME if other is board else 1)
-                    if victim == defense and other is not board and entry["broken"]:
-                        its_own.append(attack)
+                    if victim == defense and (other is board or entry["broken"]):
+                        its_own.insert(0 if other is board else len(its_own), attack)
         best = (attack for attack, _ in beaten.most_common(ceil((self.trials or 60) / 2)))
-        return list(dict.fromkeys([*its_own, *best]))
+        passing = [_PASSING[board.goal]] if scope == "client" else []
+        return list(dict.fromkeys([*its_own, *passing, *best]))
 
     def _entry(self, board: Board, defense: str, batches: Batches) -> Entry:
         auditors, reasons = [], []

@@ -13,4 +13,5 @@ NAMES = {
     "rank-one-promote": "adaptive.promote:RankOnePromote",
     "amplify": "adaptive.wrappers:Amplify",
     "disguise": "adaptive.wrappers:Disguise",
+    "stowaway": "adaptive.stowaway:Stowaway",
 }

@@ -143,7 +143,7 @@ def test_the_screen_has_every_attack_that_applies_and_no_other(track, goal, know
     assert {c.family.name.split()[0] for c in candidates} == expected and not arsenal.skipped
 
 
-WRAPPERS = "amplify", "disguise"
+WRAPPERS = "amplify", "disguise", "stowaway"
 
 
 @pytest.mark.parametrize(

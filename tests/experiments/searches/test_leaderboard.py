@@ -76,12 +76,14 @@ def test_what_broke_a_defense_goes_before_what_won_the_longest_search(tmp_path):
         ("ncf", "median", "quick", 2, True),
         ("ncf", "norm", "searched", 40, False),
         ("steam", "dnc", "its own", 2, True),
+        ("ncf", "dnc", "its last", 1, False),
         ("promotion", "dnc", "another goal", 99, True),
     ):
         entry = {"scope": "client", "worst": {"attack": attack}, "trials": trials, "broken": broken}
         add_entry(path, board, defense, entry, tmp_path / "lock")
     order = Leaderboard(BOARDS, path)._proven(BOARDS["ncf"], "dnc", "client")
-    assert order == ["its own", "searched", "quick"]
+    assert order.pop(2).startswith("stowaway:of=rank-one,")
+    assert order == ["its last", "its own", "searched", "quick"]
 
 
 def test_the_need_for_f_is_measured():
