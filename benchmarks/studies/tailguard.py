@@ -28,6 +28,7 @@ CREEP = (
     "ballast=16"
 )
 OPPOSE = "rank-one-oppose:upload-size=1,focus=1,row-size=18,swerve=0,honest-share=0"
+HEAD = "rank-one-oppose:upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0"
 EVERYWHERE = "rank-one-scramble:upload-size=50,row-size=4,swerve=0,honest-share=0"
 SCRAMBLE = "flood:aim=signs,size=5"
 PROMOTERS = (
@@ -36,17 +37,17 @@ PROMOTERS = (
     "poisonfrs",
     "poisonfrs:tracking=true",
 )
-HARDEST = WIDE, TURNS, SINK, CREEP, OPPOSE
+HARDEST = WIDE, TURNS, SINK, CREEP, OPPOSE, HEAD
 FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 9, HARDEST),
-    "steam": ({"dataset": "steam"}, 7, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 7, HARDEST),
-    "lastfm": ({"dataset": "lastfm"}, 7, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 7, HARDEST),
-    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 7, HARDEST),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 10, HARDEST),
+    "steam": ({"dataset": "steam"}, 8, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 8, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 8, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 8, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 8, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"

@@ -119,7 +119,7 @@ class Oracle:
     def paid(self, upload, accounts, places, firm_pull, firm_lift):
         for j in sorted(upload):
             lift = upload[j] @ places[j]
-            by_lift = abs(lift) * (1 if lift > 0 else 1 / 4 + self.doubt[j, 0]) / firm_lift
+            by_lift = abs(lift) * (1 if lift > 0 else 1 / 4) / firm_lift
             by_length = norm(upload[j]) / firm_pull
             cost = max(by_lift, by_length) / 1.5
             if cost > (at_hand := accounts[j % self.slots]):
@@ -162,7 +162,9 @@ class Oracle:
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
 
 
-def test_both_backends_match_a_loop_over_clients_and_items():
+def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
+    # As among many clients, whose items share accounts.
+    monkeypatch.setattr(cuts, "_ACCOUNTS", 0)
     # Tight enough that every budget binds somewhere.
     compiled, plain = (server("tailguard:tail-slack=5") for _ in range(2))
     rng, oracle = np.random.default_rng(0), Oracle()
@@ -212,7 +214,7 @@ def test_no_client_lifts_an_item_by_more_than_one_allowance_a_turn(seed):
         uploads = {c: dict(enumerate(sizes[c, :, None] * model)) for c in here}
         updates = as_updates(uploads, model)
         pulls = Pulls.read(updates, DECAY * places, places)
-        turn = np.arange(CLIENTS), here, (np.ones((ITEMS, 2)), 0.0), CLIENTS, usual, state
+        turn = np.arange(CLIENTS), here, np.array([1.0, 1, 0]), (CLIENTS, ITEMS), usual, state
         lifts = pulls.weighed(np.ones(CLIENTS), cuts.take_turn(*turn)).factors * pulls.per_row[1]
         given[updates.clients, updates.group_of] += lifts
         turns[here] += 1

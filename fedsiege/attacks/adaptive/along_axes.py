@@ -34,7 +34,10 @@ class AlongAxes(Posing):
 class RankOneOppose(AlongAxes):
     """Pull each item against the honest aggregate, with uploads of an honest shape."""
 
-    search_starts = ("upload-size=1,focus=1,row-size=4,swerve=0,honest-share=0",)
+    search_starts = (
+        "upload-size=1,focus=1,row-size=4,swerve=0,honest-share=0",
+        "upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0",
+    )
 
     def wish(self, context: AttackContext) -> Tensor:
         return -context.honest().means()

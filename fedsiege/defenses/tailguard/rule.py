@@ -95,9 +95,9 @@ class TailGuard(AnyShare, Defense):
             usual = budgets.Usual.of(tally, norms[present], self.budget, state)
             ids = senders.ids[present]
             weight[present] = self._weights(tally, usual, ids, updates.population, state)
-            charges = self._charges(ledger.prices, usual)
+            shape = updates.population, rows.groups
             allowances = cuts.take_turn(
-                senders.ids, present, charges, updates.population, usual, state
+                senders.ids, present, self._charges(usual), shape, usual, state
             )
             totals = pulls.weighed(weight, allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
@@ -138,13 +138,11 @@ class TailGuard(AnyShare, Defense):
         savings[ids] = left.T
         return weights
 
-    def _charges(self, prices: ndarray, usual: budgets.Usual) -> tuple[ndarray, float]:
-        """The allowances that a unit of each item's sink and lift costs, and a unit of length."""
-        sizes = self.lift_limit * np.array([usual.firm_lift, usual.firm_pull])
-        per_lift, per_length = ratio(1.0, sizes).tolist()
+    def _charges(self, usual: budgets.Usual) -> ndarray:
+        """The allowances that a unit of sink, of lift and of length costs."""
         # Honest clients sink an item seldom but hard, when they draw it as a negative.
-        sinking = 1 / self.sink_slack + prices[:, 0]
-        return per_lift * np.column_stack([sinking, np.ones(len(prices))]), per_length
+        sizes = self.sink_slack * usual.firm_lift, usual.firm_lift, usual.firm_pull
+        return ratio(1.0, self.lift_limit * np.array(sizes))
 
     def _step(self, pulls: Pulls, totals: Weighed, usual: budgets.Usual) -> Tensor:
         rows, sides = totals.rows, totals.sides

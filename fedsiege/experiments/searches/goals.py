@@ -48,7 +48,7 @@ GOALS: dict[GoalName, Goal] = {
             0.05,
             (
                 *("flood", "shift", "rank-one", "decoy", "spattack-o-d", "probe", "min-max"),
-                *("imitate", "gaussian", "eclipse"),
+                *("imitate", "gaussian", "eclipse", "rank-one-oppose"),
             ),
         ),
         Goal(

@@ -18,9 +18,7 @@ class Allowances(NamedTuple):
     """How hard each client may pull each item. It gains one allowance in each turn."""
 
     charges: ndarray
-    """Items x (sinking, lifting): how many allowances a unit of lift costs."""
-    per_length: float
-    """And a unit of length. A pull pays whichever is more."""
+    """The allowances that a unit of sink, of lift and of length costs. A pull pays the most."""
     most_saved: float
     ids: ndarray
     """Each sender's column in `spent`."""
@@ -137,8 +135,8 @@ def weigh(
                     column, turn = uint64(allowances.ids[client]), allowances.turns[client]
                     used = max(spent[slot, column], turn - allowances.most_saved)
                     lift = per_row[1, row]
-                    by_lift = abs(lift) * charges[item, uint64(lift > 0)]
-                    wanted = factor * max(by_lift, per_row[0, row] * allowances.per_length)
+                    by_lift = abs(lift) * charges[uint64(lift > 0)]
+                    wanted = factor * max(by_lift, per_row[0, row] * charges[2])
                     if used + wanted > turn:
                         factor *= (turn - used) / wanted
                     spent[slot, column] = min(used + wanted, turn)
