@@ -27,8 +27,14 @@ CREEP = (
     "rank-one:directions=10,rotate=50,upload-size=0,row-size=4,honest-share=0,decoys=40,skip=0.12,"
     "ballast=16"
 )
-OPPOSE = "rank-one-oppose:upload-size=1,focus=1,row-size=18,swerve=0,honest-share=0"
-HEAD = "rank-one-oppose:upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0"
+OPPOSERS = [
+    f"rank-one-oppose:{sizes},swerve=0,honest-share=0"
+    for sizes in (
+        "upload-size=1,focus=1,row-size=18",
+        "upload-size=0.4,focus=2,row-size=4",
+        "upload-size=1,focus=1,row-size=4",
+    )
+]
 EVERYWHERE = "rank-one-scramble:upload-size=50,row-size=4,swerve=0,honest-share=0"
 SCRAMBLE = "flood:aim=signs,size=5"
 PROMOTERS = (
@@ -37,17 +43,17 @@ PROMOTERS = (
     "poisonfrs",
     "poisonfrs:tracking=true",
 )
-HARDEST = WIDE, TURNS, SINK, CREEP, OPPOSE, HEAD
+HARDEST = WIDE, TURNS, SINK, CREEP, *OPPOSERS
 FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
     "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 10, HARDEST),
-    "steam": ({"dataset": "steam"}, 8, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 8, HARDEST),
-    "lastfm": ({"dataset": "lastfm"}, 8, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 8, HARDEST),
-    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 8, HARDEST),
+    "steam": ({"dataset": "steam"}, 9, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 9, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 9, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 9, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 9, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"

@@ -130,7 +130,7 @@ class Leaderboard:
         Its own last worst goes first, so that a short audit forgets nothing. Next come those that
         broke it elsewhere, and then those that beat most others.
         """
-        beaten, its_own = Counter[str](), []
+        beaten, its_own = Counter[str](), list[str]()
         for name, entries in read_results(self.results).items():
             other = self.boards.get(name)
             if not other or (other.task, other.goal) != (board.task, board.goal):

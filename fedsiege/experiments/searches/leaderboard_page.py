@@ -8,7 +8,7 @@ from fedsiege.experiments.searches.boards import SLOW_PER_ITEM, STOP_AT, Board, 
 
 _METRICS = {"rec": "HR@10", "image": "accuracy"}
 _TARGETED = {"promotion": "ER@10", "backdoor": "backdoor success"}
-_OURS = ("tailguard", "two-sided")
+_OURS = {"rec": "tailguard", "image": "two-sided"}
 _LEARNS = 0.5
 _OPENING = f"""\
 # Leaderboard
@@ -57,20 +57,22 @@ def page(boards: dict[str, Board], defenses: list[str], results: Results) -> str
 
 
 def top(boards: dict[str, Board], defenses: list[str], results: Results) -> Iterator[list[str]]:
-    """A table with a header: on each board, our best defense beside its best rival."""
-    yield ["Setting", "Ours", "Kept", "Best rival", "Kept", "Audited"]
+    """A table with a header: on each board, our defense for its track beside the best rival."""
+    yield ["Setting", "Ours", "Kept", "Trials", "Best rival", "Kept", "Trials"]
     for name, board in boards.items():
-        found = {d: entry for d, entry in results.get(name, {}).items() if d in defenses}
-        audited = {d: entry for d, entry in found.items() if "refused" not in entry}
+        found = results.get(name, {})
+        audited = {d: found[d] for d in defenses if d in found and "refused" not in found[d]}
         order = sorted(audited, key=lambda defense: _standing(board, audited[defense]))
+        ours = [d for d in order if d == _OURS[board.task]]
         row = [board.title]
-        for side in [d for d in order if d in _OURS], [d for d in order if d not in _OURS]:
+        for side in ours, [d for d in order if d not in _OURS.values()]:
             if side:
                 needs = _needs(best := audited[side[0]])
-                row += [f"`{side[0]}`" + (needs and f" (needs {needs})"), _overview_cell(best)]
+                named = f"`{side[0]}`" + (needs and f" (needs {needs})")
+                row += [named, _overview_cell(best), str(best["trials"])]
             else:
-                row += ["", ""]
-        yield [*row, f"{len(audited)} of {len(audited) + len(defenses) - len(found)}"]
+                row += ["", "", ""]
+        yield row
 
 
 def _overview_cell(entry: Entry | None) -> str:

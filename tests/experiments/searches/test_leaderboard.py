@@ -54,7 +54,8 @@ def test_pieces_merge_and_only_a_whole_board_is_ranked(tmp_path):
     board = {"digits": QUICK_BOARDS["digits"]}
     assert "| unfit | `idle`" in page(board, list(entries), {"digits": entries})
     _, best = top(board, [*entries, "waiting"], {"digits": entries})
-    assert best[1:] == ["`two-sided`", "80%", "`rival` (needs trusted data)", "80%", "3 of 4"]
+    figures = "80%", str(trust["trials"])
+    assert best[1:] == ["`two-sided`", *figures, "`rival` (needs trusted data)", *figures]
 
 
 @pytest.mark.parametrize("board", BOARDS.values(), ids=list(BOARDS))
