@@ -42,7 +42,7 @@ _AT_HOME = 2
 _OUTVOTING = {"damage": "spattack-o-d", "promotion": "poisonfrs:tracking=true"}
 # And these pass most rules that judge whole uploads.
 _PASSING = {
-    goal: f"stowaway:of={attack},{Stowaway.cargoes[attack][0]}"
+    goal: [f"stowaway:of={attack},{start}" for start in Stowaway.cargoes[attack]]
     for goal, attack in (("damage", "rank-one"), ("promotion", "rank-one-promote"))
 }
 _SCOPES: dict[TrackName, tuple[Scope | None, ...]] = {"rec": ("client", "item"), "image": (None,)}
@@ -142,7 +142,7 @@ class Leaderboard:
                     if victim == defense and (other is board or entry["broken"]):
                         its_own.insert(0 if other is board else len(its_own), attack)
         best = (attack for attack, _ in beaten.most_common(ceil((self.trials or 60) / 2)))
-        passing = [_PASSING[board.goal]] if scope == "client" else []
+        passing = _PASSING[board.goal] if scope == "client" else []
         return list(dict.fromkeys([*its_own, *passing, *best]))
 
     def _entry(self, board: Board, defense: str, batches: Batches) -> Entry:

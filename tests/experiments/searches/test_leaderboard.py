@@ -83,7 +83,7 @@ def test_what_broke_a_defense_goes_before_what_won_the_longest_search(tmp_path):
         entry = {"scope": "client", "worst": {"attack": attack}, "trials": trials, "broken": broken}
         add_entry(path, board, defense, entry, tmp_path / "lock")
     order = Leaderboard(BOARDS, path)._proven(BOARDS["ncf"], "dnc", "client")
-    assert order.pop(2).startswith("stowaway:of=rank-one,")
+    assert all(order.pop(2).startswith("stowaway:of=rank-one,") for _ in range(2))
     assert order == ["its last", "its own", "searched", "quick"]
 
 
