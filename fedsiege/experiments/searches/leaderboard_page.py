@@ -28,7 +28,8 @@ seed's figure and a command for each entry.
   judged at `client` alone, as one run per item takes about 20 minutes.
 - *Needs* marks a defense that is given trusted data, or the true number of attackers, f.
 - *Trials* counts the attack settings tried, over both scopes. The attacks that broke other defenses
-  go first. **Budgets differ**, as some defenses are slow, and few trials flatter a defense.
+  go first. **Budgets differ**, as some defenses are slow, and few trials flatter a defense: it may
+  not have met an attack that breaks another.
 - A search stops once an attack leaves {STOP_AT:.0%} or less. Those defenses are *broken*, and
   are not ranked among themselves.
 - A rule that stops all learning also stops a promotion or a backdoor. So there, one that keeps
