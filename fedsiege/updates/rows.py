@@ -183,6 +183,10 @@ class Updates(Members):
         index.add_at(self.clients, numbers, out)
         return out
 
+    def client_norms(self) -> ndarray:
+        """The length of each client id's whole upload."""
+        return np.sqrt(self.client_totals(self.squared_norms()))
+
     def of_clients(self, per_client: ndarray) -> ndarray:
         """Give each row its client's number."""
         return gather(per_client, self.clients)

@@ -1,22 +1,20 @@
 """`stowaway` (ours): carry another attack's rows inside an upload that looks usual as a whole."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy import ndarray
-from pydantic import Field
 from torch import Tensor
 
 from fedsiege.attacks.adaptive.wrappers import Wrapper
+from fedsiege.attacks.promotion.base import Strength
 from fedsiege.core.methods import Need
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.protocol.attack import AttackContext, Knowledge
 from fedsiege.updates.matrices import add_lines
 from fedsiege.updates.members import ratio
 from fedsiege.updates.rows import Updates
-
-Factor = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class Stowaway(Wrapper):
@@ -41,9 +39,9 @@ class Stowaway(Wrapper):
     """Starts for some attacks. A usual length goes furthest when it is spent on few rows."""
 
     of: Any = "rank-one"
-    load: Factor = 5.0
+    load: Strength = 5.0
     """The length of the added rows, against that of the honest ones."""
-    heft: Factor = 1.0
+    heft: Strength = 1.0
     """The length of the whole upload, against the median of the attackers' honest ones."""
 
     def change(self, forged: Updates, context: AttackContext) -> Updates:
@@ -57,13 +55,11 @@ class Stowaway(Wrapper):
         # A multiple of the model, spread over all the honest rows, adds next to no length.
         usual = np.median(_along(cover, model)[senders])
         places = own.with_rows(model[own.group_of])
-        missing = ratio(usual * _lengths(upload) - _along(upload, model), _lengths(places) ** 2)
+        missing = ratio(
+            usual * upload.client_norms() - _along(upload, model), places.client_norms() ** 2
+        )
         upload = _sum(upload, places.scaled(own.of_clients(missing)), context)
-        return _at_length(upload, self.heft * float(np.median(_lengths(own)[senders])))
-
-
-def _lengths(uploads: Updates) -> ndarray:
-    return np.sqrt(uploads.client_totals(uploads.squared_norms()))
+        return _at_length(upload, self.heft * float(np.median(own.client_norms()[senders])))
 
 
 def _along(uploads: Updates, model: Tensor) -> ndarray:
@@ -71,7 +67,7 @@ def _along(uploads: Updates, model: Tensor) -> ndarray:
 
 
 def _at_length(uploads: Updates, length: float) -> Updates:
-    return uploads.scaled(uploads.of_clients(ratio(length, _lengths(uploads))))
+    return uploads.scaled(uploads.of_clients(ratio(length, uploads.client_norms())))
 
 
 def _sum(first: Updates, second: Updates, context: AttackContext) -> Updates:

@@ -84,7 +84,7 @@ class TailGuard(AnyShare, Defense):
         tally = pulls.tally(ledger.prices, _LEAST_CHARGED * float(ledger.last_pull[0]))
         norms, sizes = np.zeros(rows.population), tally.rows
         if shared is not None:
-            norms = np.sqrt(shared.client_totals(shared.squared_norms()))
+            norms = shared.client_norms()
             sizes = sizes + shared.upload_sizes
         readable = np.isfinite(tally.length + tally.off_taste + tally.lift + norms)
         notes: Notes = {} if readable.all() else {"dropped_rows": int(sizes[~readable].sum())}
