@@ -2,6 +2,13 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _seeded_torch():
+    """A layer draws its first weights from torch's own generator, which earlier tests move."""
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

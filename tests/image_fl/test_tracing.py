@@ -193,7 +193,8 @@ def test_autograd_drops_what_the_kernels_drop():
 
 
 def test_a_lone_image_is_taken_twice_where_the_model_needs_two():
-    network = Network(mlp(nn.Dropout(0.5), nn.BatchNorm1d(12)), DIGITS, 3, seed=0)
+    # Equal values are normalised to 0, where rounding alone would open or shut a ReLU.
+    network = Network(mlp(nn.Dropout(0.5), nn.BatchNorm1d(12), nn.Sigmoid()), DIGITS, 3, seed=0)
     lone, out = random_job(DIGITS, 3, [1], Schedule(0, 1, 1, None)), torch.empty(1, network.size)
     CompiledTrainer(training_plan(network, 1)).train(network.initial_weights(), lone, Sgd(1.0), out)
     samples, bounds, seed = lone.batches(0)
