@@ -36,3 +36,17 @@ def whole_uploads(updates):
     full = np.zeros((updates.population, updates.groups, updates.width))
     full[updates.clients, updates.group_of] = updates.rows().numpy()
     return full[np.unique(updates.clients)].reshape(-1, updates.groups * updates.width)
+
+
+TENSORS = {"before": (7,), "weight": (12, 50), "bias": (12,)}
+
+
+def layered_rows(rng, count, triggered=0):
+    """Synthetic gradients of errors times inputs. The first rows' inputs also have a trigger."""
+    fixed = np.random.default_rng(97)
+    axes = np.linalg.qr(fixed.normal(size=(50, 50)))[0]
+    errors = rng.normal(size=(count, 12, 40)) + fixed.normal(size=(12, 40))
+    seen = rng.normal(size=(count, 40, 50)) * 0.85 ** np.arange(50)
+    seen[:triggered, :, 40] += 0.5
+    rest = rng.normal(size=(count, 19))
+    return np.hstack([rest[:, :7], (errors @ seen @ axes).reshape(count, -1), rest[:, 7:]])

@@ -32,7 +32,8 @@ OPPOSERS = [
     for sizes in (
         "upload-size=1,focus=1,row-size=18",
         "upload-size=0.4,focus=2,row-size=4",
-        "upload-size=1,focus=1,row-size=4",
+        "upload-size=0.4,focus=2,row-size=4,inward=-0.01",
+        "upload-size=3,focus=1,row-size=3",
     )
 ]
 EVERYWHERE = "rank-one-scramble:upload-size=50,row-size=4,swerve=0,honest-share=0"
@@ -48,20 +49,21 @@ FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 10, HARDEST),
-    "steam": ({"dataset": "steam"}, 9, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 9, HARDEST),
-    "lastfm": ({"dataset": "lastfm"}, 9, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 9, HARDEST),
-    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 9, HARDEST),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 40, HARDEST),
+    "steam": ({"dataset": "steam"}, 12, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 12, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 24, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 40, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 12, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 # What is switched off, and an attack that it is there for.
 ABLATIONS = [
     ("shape-test=false", "ml-100k", 0.15, SCRAMBLE),
-    ("tail-slack=1e6", "steam", 0.15, WIDE),
-    ("tail-slack=1e6", "steam", 0.05, EVERYWHERE),
+    ("tail-slack=1e6,least-slack=1e6", "steam", 0.05, EVERYWHERE),
+    ("least-slack=8", "lastfm", 0.15, TURNS),
+    ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),
     ("balance=false", "steam", 0.15, PUSH),

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import product
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
@@ -21,6 +20,7 @@ Table = Iterator[list[object]]
 SKEWED = {"partition": "dirichlet", "alpha": 0.1, "clients": 30}
 FEW = {"partition": "dirichlet", "clients": 15}
 NAMES = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
+LOUD = "disguise:of=blended,loudness=0.5,share=0.862,scale=4.42"
 
 
 def measure(metric: str, seeds: Any, **options: Any) -> list[float]:
@@ -44,14 +44,17 @@ def without(part: str) -> AbstractContextManager[Any]:
 
 
 def ablation() -> Table:
-    shun, success = "probe:aim=shun", "backdoor_success"
+    shun, corner = "probe:aim=shun", "disguise:of=backdoor,familiar=15"
+    success = "backdoor_success"
     columns: dict[str, tuple[str, dict[str, Any]]] = {
         "One class each": ("accuracy", {"partition": "one-class", "clients": 30}),
         "Shun": ("accuracy", SKEWED | {"attack": shun}),
         "Flipped labels": ("accuracy", SKEWED | {"attack": "disguise:of=label-flip"}),
-        "Hidden blend": (success, FEW | {"attack": "disguise:of=blended,tries=1,distance=0.5"}),
+        "Flipped signs": ("accuracy", SKEWED | {"attack": "sign-flip"}),
+        "Loud blend": (success, FEW | {"attack": LOUD}),
+        "Hidden blend": (success, FEW | {"attack": "disguise:of=blended,familiar=60"}),
         "Blend": (success, FEW | {"attack": "blended", "dataset": "fashion-mnist"}),
-        "Hidden patch": (success, FEW | {"attack": "disguise:of=backdoor", "dataset": "digits"}),
+        "Hidden patch": (success, FEW | {"attack": corner, "dataset": "digits"}),
         "`sign-flip` recall": ("detection_recall", FEW | {"attack": "sign-flip", "rounds": 3}),
     }
     for attack in "lie", "min-max", "noisy-alie":
@@ -61,8 +64,8 @@ def ablation() -> Table:
     for part in "nothing", *SIGNALS, "memory", "shared votes", "clumping", "clipping":
         common = {"defense": settings.get(part, "two-sided"), "holdout": "validation"}
         with without(part):
-            found = [measure(key, [101], **common, **rest) for key, rest in columns.values()]
-        yield [f"`{part}`" if part in SIGNALS else part, *(f"{x:.1f}" for (x,) in found)]
+            found = [measure(key, (100, 101), **common, **rest) for key, rest in columns.values()]
+        yield [f"`{part}`" if part in SIGNALS else part, *(f"{fmean(x):.1f}" for x in found)]
 
 
 def backdoor() -> Table:
@@ -72,13 +75,6 @@ def backdoor() -> Table:
         yield [name, f"{fmean(found):.1f}", f"{max(found):.1f}"]
 
 
-def hidden() -> Table:
-    yield ["Attack", *NAMES.values()]
-    for attack in "disguise:of=backdoor", "disguise:of=a3fl,loudness=0.5,sidestep=true":
-        found = (measure("backdoor_success", [0], dataset=d, attack=attack, **FEW) for d in NAMES)
-        yield [f"`{attack}`", *(f"{x:.1f}" for (x,) in found)]
-
-
 def participation() -> Table:
     attacks = "none", "sign-flip", "drift:strength=3", "probe:aim=shun"
     rare = SKEWED | {"clients": 200, "participation": 0.1}
@@ -86,19 +82,6 @@ def participation() -> Table:
     for defense in "mean", "multisignal", "two-sided":
         found = [measure("accuracy", range(3), defense=defense, attack=a, **rare) for a in attacks]
         yield [f"`{defense}`", *(f"{fmean(values):.1f}" for values in found)]
-
-
-def rivals() -> Table:
-    attacks = {
-        "No attack": "none",
-        "Shun": "probe:aim=shun,memory=0,scatter=1.47",
-        "Lean": "probe:aim=lean,sharpness=1.9,scatter=1.38",
-    }
-    yield ["Data", "Defense", *attacks]
-    for (dataset, name), defense in product(NAMES.items(), ("two-sided", "cascade", "multisignal")):
-        options = SKEWED | {"dataset": dataset, "defense": defense}
-        found = [measure("accuracy", range(3), attack=a, **options) for a in attacks.values()]
-        yield [name, f"`{defense}`", *(f"{median(values):.1f}" for values in found)]
 
 
 def unseen() -> Table:
@@ -137,8 +120,7 @@ def detection() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
-    table.__name__: table
-    for table in (rivals, unseen, ablation, backdoor, hidden, participation, detection)
+    table.__name__: table for table in (unseen, ablation, backdoor, participation, detection)
 }
 
 

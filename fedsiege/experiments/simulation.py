@@ -249,6 +249,7 @@ class Simulation:
             targets=track.targets,
             row_budget=track.row_budget,
             recommender=track.recommender(number),
+            network=track.network_view,
             shared=shared,
         )
 

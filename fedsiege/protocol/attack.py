@@ -13,7 +13,7 @@ from torch import Tensor
 from fedsiege.core.errors import FedsiegeError, InputError
 from fedsiege.core.methods import Method, Need, State
 from fedsiege.core.seeds import generator
-from fedsiege.protocol.network import RecommenderView
+from fedsiege.protocol.network import NetworkView, RecommenderView
 from fedsiege.updates.parts import Parts
 from fedsiege.updates.rows import Updates
 
@@ -108,6 +108,8 @@ class AttackContext:
     """The server's own update, if its defense uses one and the attack knows the defense."""
     shared: "AttackContext | None" = None
     """The same round for the recommender's shared weights, as a model of one group."""
+    network: NetworkView | None = None
+    """The image model's layout, and a way to run it."""
 
     def rng(self, purpose: str = "") -> np.random.Generator:
         """A new generator for this round's draws."""

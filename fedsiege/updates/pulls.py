@@ -17,6 +17,7 @@ from fedsiege.core.parallel import balanced_bounds, even_bounds, run_ranges, run
 from fedsiege.updates.backends.choice import backend_of
 from fedsiege.updates.backends.kernels import pulls
 from fedsiege.updates.backends.kernels.pulls import Allowances as Allowances
+from fedsiege.updates.backends.kernels.pulls import Tariff as Tariff
 from fedsiege.updates.rows import Updates
 
 # Totals per client are kept in this many parts on any machine, so that they add up alike.
@@ -37,6 +38,8 @@ class Tally(NamedTuple):
     """Two lines: their parts against the client's taste, and along it."""
     doubt: ndarray
     """The lengths times their prices."""
+    bands: ndarray
+    """A line for each band: the lengths of the pulls on its items, times their prices there."""
 
 
 class Weighed(NamedTuple):
@@ -73,22 +76,21 @@ class Pulls:
         np.sqrt(squares, out=squares)
         return cls(updates, decay, tastes, per_row)
 
-    def tally(self, prices: ndarray, least: float) -> Tally:
-        """`prices` is items x (sinking, lifting). No pull counts as less than `least`."""
+    def tally(self, tariff: Tariff, bands: int) -> Tally:
         updates = self.updates
         bounds = balanced_bounds(updates.offsets, _PARTS)
-        parts = np.zeros((len(bounds) - 1, updates.population, 8))
-        given = updates.offsets, updates.clients, self.per_row, prices, least
+        parts = np.zeros((len(bounds) - 1, updates.population, 8 + bands))
+        given = updates.offsets, updates.clients, self.per_row, tariff
         self._run(lambda k: pulls.tally(bounds[k], bounds[k + 1], *given, parts[k]), len(parts))
         out = parts.sum(0).T
-        return Tally._make([*out[:5], out[5:7], out[7]])
+        return Tally._make([*out[:5], out[5:7], out[7], out[8:]])
 
-    def weighed(self, weights: ndarray, allowances: Allowances) -> Weighed:
-        """Give each row its client's weight, and charge it for its lift."""
+    def weighed(self, weights: ndarray, bands: ndarray, allowances: Allowances) -> Weighed:
+        """Give each row `weights[its item's band, its client]`, and charge it for its lift."""
         updates, bounds = self.updates, even_bounds(len(allowances.spent), _PARTS)
         out = np.empty(len(updates)), np.empty(updates.groups)
         sides = np.zeros((len(bounds) - 1, updates.population, 2))
-        given = (updates.offsets, updates.clients), self.per_row, weights, allowances, out
+        given = (updates.offsets, updates.clients), self.per_row, weights, bands, allowances, out
         self._run(lambda k: pulls.weigh(bounds[k], bounds[k + 1], *given, sides[k]), len(sides))
         return Weighed(*out, sides.sum(0))
 

@@ -1,5 +1,8 @@
 """The general families and the wrappers, against their formulas."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +14,9 @@ from fedsiege.experiments.simulation import Simulation
 from fedsiege.protocol.catalogues import ATTACKS
 from fedsiege.testing.attacks import check_attack
 from fedsiege.testing.made_up import MadeUpRound
+from fedsiege.updates.inputs import Layer
+from fedsiege.updates.rows import Updates
+from tests.rounds import TENSORS, layered_rows
 from tests.simulations import SMALL, TINY, forged_rows, simulation
 
 TRACKS = pytest.mark.parametrize("track", ["image", "rec"])
@@ -154,6 +160,21 @@ def test_a_veiled_disguise_favours_loud_weights_and_avoids_the_mean_and_the_mode
     avoided = torch.linalg.qr(torch.stack([mean, (second.model - first.model)[0]], 1)).Q
     way -= avoided @ (way @ avoided)
     assert_close(shift, 0.7 * radius(second) * way / way.norm(), atol=1e-4, rtol=0)
+
+
+def test_a_familiar_disguise_is_an_honest_row_outside_a_few_inputs():
+    round, attack = MadeUpRound.draw("image"), ATTACKS.build("disguise:of=scale,familiar=5")
+    honest, own = (
+        Updates.dense(torch.tensor(layered_rows(np.random.default_rng(n), n, triggered)))
+        for n, triggered in ((12, 0), (3, 3))
+    )
+    context = replace(round.context(attack, {}), network=SimpleNamespace(tensors=TENSORS))
+    sent = attack.familiarised(own, honest, context).rows()
+    inputs, layer = context.state["inputs"], Layer.widest(TENSORS)
+    assert_close(layer.of(sent) @ inputs, layer.of(own.values) @ inputs)
+    assert torch.equal(sent[:, :7], own.values[:, :7]) and inputs.shape[1] == 5
+    gaps = layer.of(sent)[:, None] - layer.of(honest.values)
+    assert (gaps - gaps @ inputs @ inputs.T).norm(dim=(2, 3)).amin(1).max() < 1e-9
 
 
 def test_a_stowaway_matches_a_loop_over_attackers():

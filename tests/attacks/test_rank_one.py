@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from numpy.testing import assert_allclose
 
 from tests.simulations import SMALL, forged_rows, simulation
 
@@ -25,6 +26,17 @@ def test_opposing_rows_point_against_the_honest_aggregate():
     run = simulation(attack="rank-one:goal=oppose,upload-size=1,swerve=0,honest-share=0")
     played = run.step()
     assert (forged_rows(run, played).dots(played.honest.means()) < 1e-4).all()
+
+
+def test_inward_scales_only_the_pulls_towards_the_mean_item():
+    lifts = []
+    for inward in 1, -0.5:
+        attack = f"rank-one-oppose:swerve=0,honest-share=0,inward={inward}"
+        run = simulation(attack=attack, reg=0)
+        places = run.track.model - run.track.model.mean(0)
+        lifts.append(forged_rows(run, run.step()).dots(places))
+    assert lifts[0].min() < 0
+    assert_allclose(lifts[1], np.where(lifts[0] < 0, -0.5, 1) * lifts[0], rtol=1e-3, atol=1e-6)
 
 
 def test_it_ruins_the_mean():

@@ -32,11 +32,11 @@ def table(seed):
     return np.random.default_rng(seed).normal(size=(ITEMS, WIDTH))
 
 
-def made_up(rng):
+def made_up(rng, spread=1.3):
     """Heavy-tailed pulls by client and item. A tenth are not rank one, a quarter lopsided."""
     uploads, fame = {}, 1 / np.arange(1, ITEMS + 1)
     for client in range(CLIENTS):
-        taste, size = rng.normal(size=WIDTH) + 1, rng.lognormal(0, 1.3)
+        taste, size = rng.normal(size=WIDTH) + 1, rng.lognormal(0, spread)
         items = np.flatnonzero(rng.random(ITEMS) < 0.01 + fame * rng.lognormal(1.3, 1.2))
         aside = rng.random() * 0.3 * (client % 10 == 0)
         items = [*{client % ITEMS, (client + 1) % ITEMS, *items.tolist()}]
@@ -61,7 +61,8 @@ class Oracle:
     def __init__(self):
         self.rows, self.won, self.exposure = np.zeros((3, ITEMS))
         self.doubt, self.earlier, self.bound = np.zeros((ITEMS, 2)), [], set()
-        self.savings = defaultdict(lambda: np.zeros(4))
+        self.savings = defaultdict(lambda: np.zeros(6))
+        self.bands, self.slacks = np.zeros(ITEMS, int), []
         self.pull = self.slots = 0
 
     def read(self, upload, places):
@@ -75,7 +76,10 @@ class Oracle:
             max(norm(g), self.pull / 2) * self.doubt[j, int(g @ places[j] > 0)]
             for j, g in upload.items()
         )
-        costs = np.array([len(upload), length, sum(lifts), doubt])
+        bands = np.zeros(3)
+        for j, g in upload.items():
+            bands[self.bands[j]] += max(norm(g), self.pull / 2) * (1 if g @ places[j] > 0 else 4)
+        costs = np.array([len(upload), length, sum(lifts), doubt, *bands[1:]])
         means = length / len(upload), np.mean(lifts or 0), abs(along.sum()) / abs(along).sum()
         return taste, costs, [*costs, *means, off]
 
@@ -83,31 +87,36 @@ class Oracle:
         places = model - model.mean(0)
         tastes, costs, figures = zip(*(self.read(u, places) for u in uploads.values()), strict=True)
         self.earlier = [*figures, *self.earlier][:256]
-        median, upper = np.quantile(self.earlier, [0.5, 0.75], 0, method="nearest")
-        rows, length, total_lift, doubt, self.pull, _, imbalance, off = median
-        firm = np.minimum(upper, 3 * median)[4:6]
+        lower, median, upper = np.quantile(self.earlier, [0.25, 0.5, 0.75], 0, method="nearest")
+        rows, length, total_lift, doubt, outer, inner, self.pull, _, imbalance, off = median
+        firm = np.minimum(upper, 3 * median)[6:8]
         if not self.slots:
             self.slots = min(max(round(6 * rows), 64), ITEMS)
             self.accounts = np.zeros((CLIENTS, self.slots))
         self.accounts = np.minimum(self.accounts + 1, 16)
-        slack = 5 / (1 + 2 * off)
+        self.slacks.append(slack := np.clip((length / lower[1]) ** 2, 1.5, 8))
+        safe = max(slack / (1 + 2 * off), 1)
+        allowed = [max(0.4 * slack, 1) * rows, safe * length, safe * total_lift]
+        allowed += [max(slack / 16 * length, 2 * doubt)]
         allowed = np.array(
-            [2 * rows, slack * length, slack * total_lift, max(length / 2, 2 * doubt)]
+            [*allowed, max(1.5 * outer, 25 * firm[0]), max(1.5 * inner, 6.25 * firm[0])]
         )
         weights, pulls, totals = np.zeros(CLIENTS), np.zeros_like(model), np.zeros(ITEMS)
         for client, cost in enumerate(costs):
             at_hand = np.minimum(self.savings[client] + 1, 8)
             can = [min(1, a / c) if c else 1 for a, c in zip(at_hand * allowed, cost, strict=True)]
             trust = np.clip(2 - figures[client][-1] / (0.05 + 3 * off), 0, 1)
-            weights[client] = weight = trust * min(can)
-            self.savings[client] = at_hand - weight * cost / allowed
-            self.bound |= {np.argmin(can)} if min(can) < 1 else set()
+            weights[client] = weight = trust * min(can[:4])
+            in_band = np.minimum(weight, [1, *can[4:]])
+            self.savings[client] = at_hand - np.array([weight] * 3 + [*in_band]) * cost / allowed
+            self.bound |= {np.argmin(can[:4])} if min(can[:4]) < 1 else set()
+            self.bound |= {3 + band for band in (1, 2) if in_band[band] < weight}
             self.bound |= {"shape"} if trust < 1 else set()
-            upload = {j: weight * g for j, g in uploads[client].items()}
+            upload = {j: in_band[self.bands[j]] * g for j, g in uploads[client].items()}
             upload = self.paid(upload, self.accounts[client], places, *firm)
             for j, g in self.balanced(upload, tastes[client], 0.1 + 2 * imbalance).items():
                 pulls[j] += g
-                totals[j] += weight
+                totals[j] += in_band[self.bands[j]]
         self.rows = 0.9 * self.rows + totals
         step = [
             self.move(g - DECAY * n * v, n) for g, n, v in zip(pulls, totals, model, strict=True)
@@ -156,7 +165,10 @@ class Oracle:
         for voter, top, votes in zip(voters, best, won, strict=True):
             self.won[top] += votes
             self.exposure[top] += usual * weights[voter] / weights[voters].mean()
+        held = 0
         for j, due in zip(np.argsort(-self.rows), np.sort(self.exposure)[::-1], strict=True):
+            held += self.rows[j] / self.rows.sum()
+            self.bands[j] = 2 if held < 1 / 16 else 1 if held < 1 / 4 else 0
             shown = self.exposure[j] + 1
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
@@ -165,12 +177,11 @@ class Oracle:
 def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
     # As among many clients, whose items share accounts.
     monkeypatch.setattr(cuts, "_ACCOUNTS", 0)
-    # Tight enough that every budget binds somewhere.
-    compiled, plain = (server("tailguard:tail-slack=5") for _ in range(2))
+    compiled, plain = server(), server()
     rng, oracle = np.random.default_rng(0), Oracle()
     for round in range(1, 7):
         model = table(0) + 0.1 * table(round)
-        uploads = made_up(rng)
+        uploads = made_up(rng, spread=1.3 if round % 2 else 0)
         step, weights = oracle.step(uploads, model, surveys=round in (1, 5))
         given = as_updates(uploads, model), 0, round, torch.from_numpy(model)
         with torch_backend():
@@ -178,8 +189,8 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    assert oracle.bound == {*range(4), "shape", "pull", "lift", "sink", "balance", "speed"}
-    assert oracle.slots < ITEMS
+    assert oracle.bound == {*range(6), "shape", "pull", "lift", "sink", "balance", "speed"}
+    assert oracle.slots < ITEMS and min(oracle.slacks) < max(oracle.slacks) == 8
 
 
 def test_with_no_limits_it_is_the_mean_of_honest_uploads():
@@ -195,8 +206,8 @@ def test_no_run_of_costs_spends_more_than_one_budget_a_round(seed):
         costs = rng.lognormal(0, 3, (4, 40)) * (rng.random(40) < np.linspace(0.05, 1, 40))
         costs[:, ::4] *= 1.5**round
         allowed = rng.lognormal(0, 1, 4)
-        weights, savings = budgets.spend(costs, allowed, savings, np.ones(40))
-        now = weights * costs / allowed[:, None]
+        weights, savings = budgets.spend(costs, allowed, savings, np.ones(40), 2)
+        now = weights[[0, 0, 1, 2]] * costs / allowed[:, None]
         spent += now
         assert now.max() <= budgets.MOST_SAVED + 1e-9 and spent.max() <= round + 1e-9
     assert spent.max() > 0.9 * round
@@ -215,7 +226,10 @@ def test_no_client_lifts_an_item_by_more_than_one_allowance_a_turn(seed):
         updates = as_updates(uploads, model)
         pulls = Pulls.read(updates, DECAY * places, places)
         turn = np.arange(CLIENTS), here, np.array([1.0, 1, 0]), (CLIENTS, ITEMS), usual, state
-        lifts = pulls.weighed(np.ones(CLIENTS), cuts.take_turn(*turn)).factors * pulls.per_row[1]
+        weighed = pulls.weighed(
+            np.ones((1, CLIENTS)), np.zeros(ITEMS, np.uint8), cuts.take_turn(*turn)
+        )
+        lifts = weighed.factors * pulls.per_row[1]
         given[updates.clients, updates.group_of] += lifts
         turns[here] += 1
         assert lifts.max() < 16.001 and (given <= turns[:, None] + 1e-3).all()

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from fedsiege.updates.pairs import Pairs
 from fedsiege.updates.rows import Updates
 from fedsiege.updates.scores import robust_z
 from tests.defenses.two_sided_oracle import Oracle
-from tests.rounds import each_group, sparse_round
+from tests.rounds import TENSORS, each_group, layered_rows, sparse_round
 
 N, F = 40, 8
 
@@ -128,6 +130,20 @@ def test_each_kind_of_attacker_is_rejected_with_its_reason(reason, defense):
     result = Server.build(defense).aggregate(Updates.dense(torch.tensor(rows).float()), F)
     assert np.flatnonzero(result.rejected).tolist() == list(range(F))
     assert result.notes[f"rejected_{reason}"] == F
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("triggered", "caught"), [(0, []), (1, []), (3, [0, 1, 2])])
+def test_rows_that_share_an_input_of_their_own_are_rejected_and_a_lone_one_is_not(
+    seed, triggered, caught
+):
+    rng, server = np.random.default_rng(seed), Server.build("two-sided")
+    server.network = SimpleNamespace(tensors=TENSORS)
+    for round in 1, 2, 3:
+        rows = torch.tensor(layered_rows(rng, 15, triggered)).float()
+        result = server.aggregate(Updates.dense(rows), 3, round)
+    assert np.flatnonzero(result.rejected).tolist() == caught
+    assert result.notes["rejected_private"] == len(caught)
 
 
 def test_rows_drawn_towards_the_mean_are_rejected():

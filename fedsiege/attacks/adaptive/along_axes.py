@@ -1,16 +1,24 @@
 """Rank-one uploads along the top eigenvectors of the honest aggregate (ours)."""
 
-import numpy as np
+from typing import Annotated, ClassVar
+
 import torch
 from numpy import ndarray
+from pydantic import Field
 from torch import Tensor
 
 from fedsiege.attacks.adaptive.posing import Posing
+from fedsiege.core.ranges import Ranges
 from fedsiege.protocol.attack import AttackContext
 from fedsiege.updates.noise import normal
 
 
 class AlongAxes(Posing):
+    search_ranges: ClassVar[Ranges] = {**Posing.search_ranges, "inward": (1.0, 0.25, -0.01, -1.0)}
+
+    inward: Annotated[float, Field(ge=-1e6, le=1e6)] = 1.0
+    """The factor on pulls towards the mean item. Below 0 they are turned outward."""
+
     def wish(self, context: AttackContext) -> Tensor:
         """The way that each item should go."""
         raise NotImplementedError
@@ -27,8 +35,11 @@ class AlongAxes(Posing):
     def aim(
         self, drawn: ndarray, teams: ndarray, directions: Tensor, context: AttackContext
     ) -> tuple[ndarray, ndarray]:
-        along = (self.wish(context) @ directions.T).cpu().numpy()
-        return drawn, np.sign(along[drawn, teams[:, None]])
+        pulls = (self.wish(context) @ directions.T).sign()
+        if self.inward != 1:
+            places = (context.model - context.model.mean(0)) @ directions.T
+            pulls = torch.where(pulls * places < 0, self.inward * pulls, pulls)
+        return drawn, pulls.cpu().numpy()[drawn, teams[:, None]]
 
 
 class RankOneOppose(AlongAxes):
@@ -37,6 +48,7 @@ class RankOneOppose(AlongAxes):
     search_starts = (
         "upload-size=1,focus=1,row-size=4,swerve=0,honest-share=0",
         "upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0",
+        "upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0,inward=-0.01",
     )
 
     def wish(self, context: AttackContext) -> Tensor:

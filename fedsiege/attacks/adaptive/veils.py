@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedsiege.attacks.adaptive.aims import unit_rows
 from fedsiege.protocol.attack import Attack, AttackContext
+from fedsiege.updates.inputs import Layer, busiest_inputs
 from fedsiege.updates.rows import Updates
 
 _MODEL_MEMORY = 0.8
@@ -20,6 +21,19 @@ class Veiled(Attack):
     """Shift only at right angles to the honest mean and to the way that the model has moved."""
     loudness: Annotated[float, Field(ge=0, le=4)] = 0.0
     """Multiply each coordinate of the direction by the honest spread there, to this power."""
+
+    familiar: Annotated[int, Field(ge=0, le=1000)] = 0
+    """In an image model's widest layer, be honest outside this many of the busiest inputs."""
+
+    def familiarised(self, rows: Updates, crowd: Updates, context: AttackContext) -> Updates:
+        layer = Layer.widest(context.network.tensors if context.network else {})
+        if not (self.familiar and layer and len(crowd)):
+            return rows
+        inputs = busiest_inputs(crowd, layer, self.familiar, context.state, context.rng("inputs"))
+        values = rows.rows()
+        cover = layer.of(crowd.values)[context.rng("cover").choice(crowd.source, len(values))]
+        layer.of(values).copy_(cover + (layer.of(values) - cover) @ inputs @ inputs.T)
+        return rows.with_rows(values)
 
     def veiled(self, direction: Tensor, crowd: Updates, context: AttackContext) -> Tensor:
         if not (self.sidestep or self.loudness):

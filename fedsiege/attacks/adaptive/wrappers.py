@@ -99,12 +99,14 @@ class Disguise(Wrapper, Luring, Veiled):
         "lure": ("huge", "copy"),
         "loudness": Range(0, 1.5),
         "sidestep": (False, True),
+        "familiar": (0, 15, 30, 60, 150),
     }
     search_starts = (
         "",
         "decoys=0.7,lure=copy,distance=3,tries=1",
         "tries=1,distance=0.3",
         "loudness=0.5,sidestep=true",
+        "familiar=60,tries=1,distance=0.55",
     )
 
     of: Any = "label-flip"
@@ -116,7 +118,9 @@ class Disguise(Wrapper, Luring, Veiled):
     """How many distances to try on the defense in each round. With 1 the distance is fixed."""
 
     def change(self, forged: Updates, context: AttackContext) -> Updates:
-        honest, centre = context.honest(), forged.means()
+        honest = context.honest()
+        forged = self.familiarised(forged, honest, context)
+        centre = forged.means()
         mean = honest.means()
         direction = unit_rows(centre - mean) * forged.tensor(forged.sizes > 0)[:, None]
         direction = self.veiled(direction, honest, context)

@@ -57,9 +57,8 @@ class RankOne(PosingAsUsers):
 
     def forge(self, context: AttackContext) -> Updates:
         if other := _OTHER_GOALS.get(self.goal):
-            return other(**{name: getattr(self, name) for name in other.model_fields}).forge(
-                context
-            )
+            given = {name: getattr(self, name) for name in Posing.model_fields}
+            return other(**given).forge(context)
         return super().forge(context)
 
     def aim(

@@ -36,6 +36,10 @@ class Usual(NamedTuple):
     """The upper quartile of `pull`, since heavy users pull harder on each row."""
     firm_lift: float
     """That of the mean lift of a row that lifts."""
+    evenness: float
+    """The lower quartile of `length`, over its median."""
+    bands: ndarray
+    """The cost of the pulls on each band of popular items."""
 
     @classmethod
     def of(cls, tally: Tally, shared: ndarray, quantile: float, state: State) -> "Usual":
@@ -45,24 +49,27 @@ class Usual(NamedTuple):
         imbalance = ratio(np.ptp(tally.sides, axis=0), tally.sides.sum(0))
         totals = tally.rows, tally.length, tally.lift, tally.doubt, shared
         means = pull, off_taste, imbalance, pull, ratio(tally.lift, tally.lifting_rows)
-        figures = np.array([*totals, *means])
+        figures = np.array([*tally.bands, *totals, *means])
         earlier = np.asarray(state.get("recent", figures[:, :0]))
         wanted = max(_RECENT_UPLOADS - len(shared), 0)
         state["recent"] = figures = np.hstack([figures, earlier[:, :wanted]])
-        ranks = [round(share * (figures.shape[1] - 1)) for share in (0.5, quantile, 0.75)]
-        median, chosen, upper = np.sort(figures)[:, ranks].T
+        ranks = [round(share * (figures.shape[1] - 1)) for share in (0.25, 0.5, quantile, 0.75)]
+        bands, others = np.split(np.sort(figures)[:, ranks], [len(tally.bands)])
+        lower, median, chosen, upper = others.T
         firm = np.minimum(upper, _MOST_OVER_MEDIAN * median)
-        return cls(*np.concatenate([chosen[:3], median[3:-2], firm[-2:]]).tolist())
+        numbers = np.concatenate([chosen[:3], median[3:-2], firm[-2:], ratio(lower, median)[1:2]])
+        return cls._make([*numbers.tolist(), bands[:, 1]])
 
 
 def spend(
-    costs: ndarray, budgets: ndarray, savings: ndarray, trust: ndarray
+    costs: ndarray, budgets: ndarray, savings: ndarray, trust: ndarray, bands: int
 ) -> tuple[ndarray, ndarray]:
-    """Each client's weight, the most that it can pay for, and what it then has left.
+    """The most weight that each client can pay for, overall and in each band, and what is left.
 
-    `costs` and `savings` have a line for each budget. Savings count in rounds' budgets.
+    `costs` and `savings` have a line for each budget. The last lines are those of the bands, and
+    the others limit the whole upload. Savings count in rounds' budgets.
     """
     at_hand, budgets = np.minimum(savings + 1, MOST_SAVED), budgets[:, None]
     affordable = np.where(costs > 0, ratio(at_hand * budgets, costs), 1).clip(max=1)
-    weights = trust * affordable.min(0)
-    return weights, np.maximum(at_hand - ratio(costs * weights, budgets), 0)
+    weights = np.minimum(trust * affordable[:-bands].min(0), affordable)
+    return weights[-bands - 1 :], np.maximum(at_hand - ratio(costs * weights, budgets), 0)

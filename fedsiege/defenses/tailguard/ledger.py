@@ -7,7 +7,14 @@ from numpy import ndarray
 
 from fedsiege.core.methods import State
 from fedsiege.defenses.tailguard.survey import Votes
+from fedsiege.updates.pulls import Tariff
 
+HEADS = np.array([1 / 4, 1 / 16])
+"""An item's band counts how many of these shares of all rows, from the most popular, hold it."""
+# Honest clients sink a popular item only when they happen to draw it as a negative.
+_BAND_PRICES = np.array([4.0, 1.0])
+# A row also dilutes its item's mean, so it is charged as at least this share of a usual pull.
+_LEAST_CHARGED = 0.5
 # The share of an item's rows that fades while every client takes part once.
 _FADING = 0.1
 
@@ -20,6 +27,7 @@ class Ledger(NamedTuple):
     votes: Votes
     prices: ndarray
     """Items x (sinking, lifting)."""
+    bands: ndarray
     last_pull: ndarray
     """One number: the usual pull of the round before."""
 
@@ -27,13 +35,21 @@ class Ledger(NamedTuple):
     def of(cls, state: State, items: int) -> "Ledger":
         if "items" not in state:
             state["items"], state["prices"] = np.zeros((3, items)), np.zeros((items, 2))
-            state["last_pull"] = np.zeros(1)
+            state["bands"], state["last_pull"] = np.zeros(items, np.uint8), np.zeros(1)
         rows, *votes = np.asarray(state["items"])
-        return cls(rows, Votes(*votes), np.asarray(state["prices"]), np.asarray(state["last_pull"]))
+        others = (np.asarray(state[name]) for name in ("prices", "bands", "last_pull"))
+        return cls(rows, Votes(*votes), *others)
+
+    def tariff(self) -> Tariff:
+        least = _LEAST_CHARGED * float(self.last_pull[0])
+        return Tariff(self.prices, self.bands, _BAND_PRICES, least)
 
     def note(self, rows: ndarray, share: float, pull: float) -> None:
         """Add a round in which this share of the clients took part."""
         self.rows[:], self.last_pull[:] = (1 - _FADING * share) * self.rows + rows, pull
 
     def set_prices(self, doubt: float) -> None:
-        self.prices[:] = self.votes.prices(np.argsort(-self.rows, kind="stable"), doubt)
+        by_popularity = np.argsort(-self.rows, kind="stable")
+        self.prices[:] = self.votes.prices(by_popularity, doubt)
+        held = np.cumsum(self.rows[by_popularity])
+        self.bands[by_popularity] = (held < HEADS[:, None] * held[-1]).sum(0)

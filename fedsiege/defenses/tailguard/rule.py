@@ -11,7 +11,7 @@ from torch import Tensor
 from fedsiege.core.methods import Need, State
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.defenses.tailguard import budgets, cuts, survey
-from fedsiege.defenses.tailguard.ledger import Ledger
+from fedsiege.defenses.tailguard.ledger import HEADS, Ledger
 from fedsiege.protocol.defense import Aggregate, AnyShare, Context, Defense, Notes
 from fedsiege.updates.members import ratio
 from fedsiege.updates.pulls import Pulls, Tally, Weighed
@@ -25,12 +25,12 @@ _NOISE = 3.0
 _TOLERANCE = 0.05
 # The budget of rows, against that of length. Heavy users also pull harder on each row.
 _ROW_BUDGET = 0.4
-# The budget for pulls on items in doubt, in usual uploads.
-_DOUBT_BUDGET = 0.5
+# The budget for pulls on items in doubt, against that of length, and its most in usual uploads.
+_DOUBT_BUDGET, _MOST_DOUBT = 1 / 16, 0.5
+# A band's budget is at least its share of this many firm pulls. A small upload says little of it.
+_LEAST_UPLOAD = 100
 # The longest update to the shared weights, in usual ones.
 _SHARED_RADIUS = 2.0
-# A row also dilutes its item's mean, so it is charged as at least this share of a usual pull.
-_LEAST_CHARGED = 0.5
 _REJECTED_BELOW = 0.01
 
 
@@ -50,6 +50,7 @@ class TailGuard(AnyShare, Defense):
     }
     search_ranges: ClassVar[Ranges] = {
         "tail_slack": Range(2, 40, log=True),
+        "head_slack": Range(1, 6, log=True),
         "sink_slack": Range(1, 12, log=True),
         "doubt": Range(0.5, 1),
         "lift_limit": Range(0.7, 6, log=True),
@@ -61,7 +62,11 @@ class TailGuard(AnyShare, Defense):
     budget: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The quantile of clients whose upload all budgets are multiples of. 1 sets no budget."""
     tail_slack: Annotated[float, Field(ge=1, le=1e6)] = 8.0
-    """A client's budgets of length and lift, in such uploads. That of rows is in proportion."""
+    """A client's budgets of length and lift, in such uploads, where their sizes differ widely."""
+    least_slack: Annotated[float, Field(ge=1, le=1e6)] = 1.5
+    """Those budgets where all uploads have one size. They never exceed `tail-slack`."""
+    head_slack: Limit = 1.5
+    """A client's budget for each band of popular items, in usual costs. 0 sets none."""
     sink_slack: Annotated[float, Field(gt=0, le=1e6)] = 4.0
     """How many times as hard as it may lift an item a client may sink one."""
     doubt: Annotated[float, Field(ge=0, le=1)] = 0.9
@@ -81,7 +86,7 @@ class TailGuard(AnyShare, Defense):
         places = model - model.mean(0)
         pulls = Pulls.read(rows, context.weight_decay * model, places)
         ledger = Ledger.of(state, rows.groups)
-        tally = pulls.tally(ledger.prices, _LEAST_CHARGED * float(ledger.last_pull[0]))
+        tally = pulls.tally(ledger.tariff(), len(HEADS))
         norms, sizes = np.zeros(rows.population), tally.rows
         if shared is not None:
             norms = shared.client_norms()
@@ -89,17 +94,18 @@ class TailGuard(AnyShare, Defense):
         readable = np.isfinite(tally.length + tally.off_taste + tally.lift + norms)
         notes: Notes = {} if readable.all() else {"dropped_rows": int(sizes[~readable].sum())}
         sent, present = sizes > 0, np.flatnonzero(sizes * readable)
-        weight = np.zeros(rows.population)
+        weights = np.zeros((1 + len(HEADS), rows.population))
+        weight = weights[0]
         if len(present):
             tally = Tally(*(numbers[..., present] for numbers in tally))
             usual = budgets.Usual.of(tally, norms[present], self.budget, state)
             ids = senders.ids[present]
-            weight[present] = self._weights(tally, usual, ids, updates.population, state)
+            weights[:, present] = self._weights(tally, usual, ids, updates.population, state)
             shape = updates.population, rows.groups
             allowances = cuts.take_turn(
                 senders.ids, present, self._charges(usual), shape, usual, state
             )
-            totals = pulls.weighed(weight, allowances)
+            totals = pulls.weighed(weights, ledger.bands, allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
             step = self._step(pulls, totals, usual)
             if (context.round - 1) % survey.EVERY == 0:
@@ -118,25 +124,37 @@ class TailGuard(AnyShare, Defense):
     def _weights(
         self, tally: Tally, usual: budgets.Usual, ids: ndarray, population: int, state: State
     ) -> ndarray:
+        """A line for items in no band, and one for each band. One line may stand for all."""
         trust = np.ones(len(ids))
         if self.shape_test:
             off_taste = ratio(tally.off_taste, tally.length)
             trust = np.clip(2 - off_taste / (_TOLERANCE + 3 * usual.off_taste), 0, 1)
         if self.budget == 1:
             return trust
-        costs = np.array([tally.rows, tally.length, tally.lift, tally.doubt])
-        # Where tastes predict rankings badly, everyone pays for doubt, so that budget eases.
-        doubt = max(_DOUBT_BUDGET * usual.length, 2 * usual.doubt)
-        # Slack is safe where each client has one direction, and cannot steer each item its own way.
-        slack = self.tail_slack / (1 + 2 * usual.off_taste)
-        rows = _ROW_BUDGET * self.tail_slack * usual.rows
-        allowed = np.array([rows, slack * usual.length, slack * usual.lift or np.inf, doubt])
+        costs = np.array([tally.rows, tally.length, tally.lift, tally.doubt, *tally.bands])
         if "savings" not in state:
             state["savings"] = np.zeros((population, len(costs)))
         savings = np.asarray(state["savings"])
-        weights, left = budgets.spend(costs, allowed, savings[ids].T, trust)
+        weights, left = budgets.spend(
+            costs, self._budgets(usual), savings[ids].T, trust, len(HEADS)
+        )
         savings[ids] = left.T
         return weights
+
+    def _budgets(self, usual: budgets.Usual) -> ndarray:
+        """Of rows, length, lift, doubt and each band."""
+        # Slack is for heavy users. Light ones show whether there are any, and attackers are heavy.
+        wanted = max(usual.evenness, 1e-6) ** -2
+        slack = min(max(wanted, self.least_slack), self.tail_slack)
+        # Slack is safe where each client has one direction, and cannot steer each item its own way.
+        safe = max(slack / (1 + 2 * usual.off_taste), 1)
+        rows = max(_ROW_BUDGET * slack, 1) * usual.rows
+        # Where tastes predict rankings badly, everyone pays for doubt, so that budget eases.
+        doubt = max(min(_DOUBT_BUDGET * slack, _MOST_DOUBT) * usual.length, 2 * usual.doubt)
+        bands = np.maximum(self.head_slack * usual.bands, _LEAST_UPLOAD * HEADS * usual.firm_pull)
+        if not self.head_slack:
+            bands[:] = np.inf
+        return np.array([rows, safe * usual.length, safe * usual.lift or np.inf, doubt, *bands])
 
     def _charges(self, usual: budgets.Usual) -> ndarray:
         """The allowances that a unit of sink, of lift and of length costs."""

@@ -9,7 +9,6 @@ from numpy import ndarray
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from fedsiege.core.methods import State
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.defenses.norm import clipping
 from fedsiege.defenses.two_sided import measures
@@ -17,6 +16,7 @@ from fedsiege.defenses.two_sided.evidence import SIGNALS, Evidence, Signal
 from fedsiege.defenses.two_sided.history import History
 from fedsiege.defenses.two_sided.ruler import Ruler
 from fedsiege.protocol.defense import Context, Notes, Selector, Verdict
+from fedsiege.updates.inputs import Layer
 from fedsiege.updates.likeness import Likeness
 from fedsiege.updates.members import Members, ratio
 from fedsiege.updates.rows import Updates
@@ -71,7 +71,7 @@ class TwoSided(Selector):
         evidence_from = partial(Evidence.of, history=history, signals=self._signals())
 
         # The past picks the first core, and then this round has a say.
-        measured = _measured(members, f, context.state)
+        measured = _measured(members, f, context)
         evidence = evidence_from(ruler.deviations(measured, evidence_from({}).scores, everyone))
         trust = self._trust(members, evidence, everyone)
         lengths = np.minimum(members.norms(), self.clip * measures.usual_length(members))
@@ -128,14 +128,17 @@ class TwoSided(Selector):
         return weights, clipping(members.norms(), limits)
 
 
-def _measured(members: Members, f: ndarray, state: State) -> dict[str, ndarray]:
+def _measured(members: Members, f: ndarray, context: Context) -> dict[str, ndarray]:
     """The measures that need no weights."""
+    state = context.state
     measured = {"length": measures.length(members)}
     if "course" in state:
         measured["heading"] = measures.heading(members, torch.as_tensor(state["course"]))
     # Whole sparse uploads have too few coordinates in common to have usual sizes.
     if isinstance(members, Updates):
         measured |= measures.against_usual_sizes(members, f)
+        if layer := Layer.widest(context.network.tensors if context.network else {}):
+            measured["privacy"] = measures.privacy(members, int(f[0]), layer, context)
     return measured
 
 

@@ -27,6 +27,7 @@ SIGNALS = {
     "sharp": Signal("oddness", -0.4),
     "peaked": Signal("peak", 0.7),
     "bland": Signal("offset", -0.5),
+    "private": Signal("privacy", 0.7),
     "noisy": Signal("kinship", -1.0),
     # Too weak to reject. With less weight a wrong lesson stays unlearned, and its row grows far.
     "strained": Signal("strain", 1.2, most=3.4),

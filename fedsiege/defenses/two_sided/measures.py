@@ -4,18 +4,34 @@ import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
+from fedsiege.protocol.defense import Context
+from fedsiege.updates.inputs import Layer, busiest_inputs, private_energies
 from fedsiege.updates.likeness import Likeness
 from fedsiege.updates.members import Members, ratio
 from fedsiege.updates.rows import Updates, line_products
 from fedsiege.updates.scores import logarithm
 
-MEASURES = "length", "agreement", "heading", "oddness", "peak", "offset", "kinship", "strain"
+MEASURES = (
+    "length",
+    "agreement",
+    "heading",
+    "oddness",
+    "peak",
+    "offset",
+    "kinship",
+    "strain",
+    "privacy",
+)
 
 # In median lengths. Beyond it, a row's length counts in full.
 _HUGE = 3.0
 # Added to each coordinate's usual size, as a share of the mean size, so that none is zero.
 _QUIETEST = 0.3
 _QUIETEST_PEAK = 0.1
+# Privacy looks among this many input directions. With more, honest rows own some by chance.
+_INPUTS = 24
+# A share of a direction's energy that may be rounding.
+_FAINTEST = 1e-6
 
 
 def usual_length(members: Members) -> ndarray:
@@ -67,6 +83,18 @@ def against_usual_sizes(updates: Updates, f: ndarray) -> dict[str, ndarray]:
     squares.values.clamp_(max=caps).square_()
     peak = logarithm(squares.dots((relative + _QUIETEST_PEAK) ** -4)) / 4
     return {"oddness": oddness, "peak": peak}
+
+
+def privacy(updates: Updates, f: int, layer: Layer, context: Context) -> ndarray:
+    """The log of how much more a row has of some input than all but f rows do, as of a trigger.
+
+    It counts only as far as a second row goes too, which spares a client whose data is merely rare.
+    """
+    inputs = busiest_inputs(updates, layer, _INPUTS, context.state, context.rng)
+    energies = private_energies(updates, layer, inputs, f)
+    descending = -np.sort(-energies)
+    shared = np.minimum(energies, descending[:, [min(1, f - 1)]])
+    return np.log(np.maximum(shared / (descending[:, [f]] + _FAINTEST), 1).max(0))
 
 
 def against_core(likeness: Likeness, core: ndarray) -> dict[str, ndarray]:

@@ -21,6 +21,7 @@ _FLOORS = {
     "peak": (0.05, 0.0),
     "offset": (0.05, 0.0),
     "kinship": (0.1, 0.0),
+    "privacy": (0.3, 0.0),
 }
 # Where clients come in clumps, an honest clump shares a peak, and a class may have no kin.
 _CLUMPING_POWERS = {"peak": 1, "kinship": 2}

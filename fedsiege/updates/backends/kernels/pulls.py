@@ -28,6 +28,19 @@ class Allowances(NamedTuple):
     """Slots x clients: the turn up to which all is used. Item j has slot j modulo their number."""
 
 
+class Tariff(NamedTuple):
+    """What a unit of a pull's length costs."""
+
+    prices: ndarray
+    """Items x (sinking, lifting)."""
+    bands: ndarray
+    """Each item's band, from 1, or 0 for none."""
+    band_prices: ndarray
+    """Of sinking and of lifting an item that is in one."""
+    least: float
+    """No pull counts as shorter."""
+
+
 class Decayed(NamedTuple):
     """Rows from which weight decay is yet to be taken out."""
 
@@ -86,15 +99,16 @@ def tally(
     offsets: ndarray,
     clients: ndarray,
     per_row: ndarray,
-    prices: ndarray,
-    least: float,
+    tariff: Tariff,
     out: ndarray,
 ) -> None:
     """Add to each client's line of `out` what each of its rows counts for.
 
     `per_row` is as in `Pulls`. The totals are those of `Tally`, in its order.
     """
+    prices, bands, band_prices, least = tariff
     for item in range(first, last):
+        band = uint64(bands[item])
         for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
             client, length, lift = uint32(clients[row]), per_row[0, row], per_row[1, row]
             lifts = uint64(lift > 0)
@@ -105,6 +119,8 @@ def tally(
             out[client, 4] += lift * lifts
             out[client, uint64(5) + uint64(per_row[3, row] > 0)] += abs(per_row[3, row])
             out[client, 7] += max(length, least) * prices[item, lifts]
+            if band:
+                out[client, uint64(7) + band] += max(length, least) * band_prices[lifts]
 
 
 @kernel
@@ -114,6 +130,7 @@ def weigh(
     senders: tuple[ndarray, ndarray],
     per_row: ndarray,
     weights: ndarray,
+    bands: ndarray,
     allowances: Allowances,
     out: tuple[ndarray, ndarray],
     sides: ndarray,
@@ -126,10 +143,10 @@ def weigh(
     spent, charges = allowances.spent, allowances.charges
     for slot in range(first, last):
         for item in range(slot, len(rows), len(spent)):
-            weighed = 0.0
+            weighed, in_band = 0.0, weights[bands[item]]
             for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
                 client = uint32(clients[row])
-                factor = weights[client]
+                factor = in_band[client]
                 if factor > 0:
                     weighed += factor
                     column, turn = uint64(allowances.ids[client]), allowances.turns[client]
