@@ -27,6 +27,7 @@ CREEP = (
     "rank-one:directions=10,rotate=50,upload-size=0,row-size=4,honest-share=0,decoys=40,skip=0.12,"
     "ballast=16"
 )
+SPRINT = "rank-one:directions=2,rotate=50,sprint=0.3,row-size=202,decoys=5"
 OPPOSERS = [
     f"rank-one-oppose:{sizes},swerve=0,honest-share=0"
     for sizes in (
@@ -44,16 +45,16 @@ PROMOTERS = (
     "poisonfrs",
     "poisonfrs:tracking=true",
 )
-HARDEST = WIDE, TURNS, SINK, CREEP, *OPPOSERS
+HARDEST = WIDE, TURNS, SINK, CREEP, SPRINT, *OPPOSERS
 FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 40, HARDEST),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 30, HARDEST),
     "steam": ({"dataset": "steam"}, 12, HARDEST),
     "steam-15": ({"dataset": "steam", "malicious": 0.15}, 12, HARDEST),
-    "lastfm": ({"dataset": "lastfm"}, 24, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 40, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 16, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 12, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
 }
@@ -64,6 +65,7 @@ ABLATIONS = [
     ("tail-slack=1e6,least-slack=1e6", "steam", 0.05, EVERYWHERE),
     ("least-slack=8", "lastfm", 0.15, TURNS),
     ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
+    ("brake=false", "lastfm", 0.15, SPRINT),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),
     ("balance=false", "steam", 0.15, PUSH),

@@ -15,7 +15,7 @@ from fedsiege.updates.pulls import Pulls
 from fedsiege.updates.rows import Updates
 from tests.simulations import SMALL, simulation
 
-UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false"
+UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false,brake=false"
 CLIENTS, ITEMS, WIDTH, DECAY = 201, 200, 8, 0.01
 
 
@@ -121,6 +121,10 @@ class Oracle:
         step = [
             self.move(g - DECAY * n * v, n) for g, n, v in zip(pulls, totals, model, strict=True)
         ]
+        for j, price in enumerate(self.doubt[:, 1]):
+            if price > 0.5 and (rise := step[j] @ places[j] / (places[j] @ places[j])) > 0:
+                step[j] -= min((price - 0.5) / 1.5, 1) * rise * places[j]
+                self.bound.add("brake")
         if surveys:
             self.survey(uploads, weights, tastes, places)
         return np.array(step), weights
@@ -189,7 +193,7 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    assert oracle.bound == {*range(6), "shape", "pull", "lift", "sink", "balance", "speed"}
+    assert oracle.bound == {*range(6), "shape", "pull", "lift", "sink", "balance", "speed", "brake"}
     assert oracle.slots < ITEMS and min(oracle.slacks) < max(oracle.slacks) == 8
 
 

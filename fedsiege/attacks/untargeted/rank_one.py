@@ -46,6 +46,7 @@ class RankOne(PosingAsUsers):
         "directions=2,decoys=1,skip=0.5,focus=3,upload-size=0.5,row-size=3,swerve=0,honest-share=0,"
         "ballast=16",
         "rotate=10,decoys=7,ballast=16",
+        "directions=2,rotate=50,sprint=0.3,row-size=202,decoys=5",
     )
 
     goal: Literal["displace", "oppose", "scramble"] = "displace"

@@ -77,6 +77,8 @@ class TailGuard(AnyShare, Defense):
     """Where the median upload pulls as much as it pushes, make every upload do so."""
     speed_limit: Limit = 0.8
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
+    brake: bool = True
+    """Where the median upload is rank one, stop an item that is shown too much from rising."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
         state, senders = context.state, updates.senders
@@ -108,6 +110,9 @@ class TailGuard(AnyShare, Defense):
             totals = pulls.weighed(weights, ledger.bands, allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
             step = self._step(pulls, totals, usual)
+            # Only then is a taste the user's own vector, so that prices can be taken at their word.
+            if self.brake and usual.off_taste < _TOLERANCE:
+                ledger.brake(step, places)
             if (context.round - 1) % survey.EVERY == 0:
                 if self.doubt and context.model is not None:
                     ledger.votes.survey(pulls, places, weight, context.rng)
