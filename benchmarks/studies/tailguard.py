@@ -35,6 +35,7 @@ OPPOSERS = [
         "upload-size=0.4,focus=2,row-size=4",
         "upload-size=0.4,focus=2,row-size=4,inward=-0.01",
         "upload-size=3,focus=1,row-size=3",
+        "upload-size=6,focus=2,row-size=130,inward=-1",
     )
 ]
 EVERYWHERE = "rank-one-scramble:upload-size=50,row-size=4,swerve=0,honest-share=0"
@@ -51,11 +52,11 @@ FEW = {"participation": 0.05, "rounds": 1000}
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
     "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 30, HARDEST),
-    "steam": ({"dataset": "steam"}, 12, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 12, HARDEST),
+    "steam": ({"dataset": "steam"}, 16, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 20, HARDEST),
     "lastfm": ({"dataset": "lastfm"}, 16, HARDEST),
     "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
-    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 12, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 16, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"

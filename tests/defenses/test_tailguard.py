@@ -62,7 +62,7 @@ class Oracle:
         self.rows, self.won, self.exposure = np.zeros((3, ITEMS))
         self.doubt, self.earlier, self.bound = np.zeros((ITEMS, 2)), [], set()
         self.savings = defaultdict(lambda: np.zeros(6))
-        self.bands, self.slacks = np.zeros(ITEMS, int), []
+        self.bands = np.zeros(ITEMS, int)
         self.pull = self.slots = 0
 
     def read(self, upload, places):
@@ -94,7 +94,7 @@ class Oracle:
             self.slots = min(max(round(6 * rows), 64), ITEMS)
             self.accounts = np.zeros((CLIENTS, self.slots))
         self.accounts = np.minimum(self.accounts + 1, 16)
-        self.slacks.append(slack := np.clip((length / lower[1]) ** 2, 1.5, 8))
+        slack = np.clip(min((length / lower[1]) ** 2, ITEMS / (4 * rows)), 1.5, 8)
         safe = max(slack / (1 + 2 * off), 1)
         allowed = [max(0.4 * slack, 1) * rows, safe * length, safe * total_lift]
         allowed += [max(slack / 16 * length, 2 * doubt)]
@@ -122,8 +122,10 @@ class Oracle:
             self.move(g - DECAY * n * v, n) for g, n, v in zip(pulls, totals, model, strict=True)
         ]
         for j, price in enumerate(self.doubt[:, 1]):
-            if price > 0.5 and (rise := step[j] @ places[j] / (places[j] @ places[j])) > 0:
-                step[j] -= min((price - 0.5) / 1.5, 1) * rise * places[j]
+            outward = places[j] / norm(places[j])
+            rise = step[j] @ outward - 1.5 * self.pull / np.sqrt(max(totals[j], 1))
+            if price > 0.25 and rise > 0:
+                step[j] -= min((price - 0.25) / 0.75, 1) * rise * outward
                 self.bound.add("brake")
         if surveys:
             self.survey(uploads, weights, tastes, places)
@@ -194,7 +196,20 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
     assert oracle.bound == {*range(6), "shape", "pull", "lift", "sink", "balance", "speed", "brake"}
-    assert oracle.slots < ITEMS and min(oracle.slacks) < max(oracle.slacks) == 8
+    assert oracle.slots < ITEMS
+
+
+@pytest.mark.parametrize(
+    ("light", "rows", "slack"), [(1, 4, 1.5), (1 / 2, 4, 4), (1 / 4, 4, 8), (1 / 4, 20, 2.5)]
+)
+def test_slack_grows_with_uneven_uploads_and_falls_with_dense_ones(light, rows, slack):
+    model, sizes = table(0), [100, *[light] * 70, *[1] * (CLIENTS - 71)]
+    uploads = {
+        client: {item: (-1) ** item * size * np.ones(WIDTH) for item in range(rows)}
+        for client, size in enumerate(sizes)
+    }
+    found = server().aggregate(as_updates(uploads, model), 0, 1, torch.from_numpy(model))
+    assert 100 * found.weights[0] == pytest.approx(slack, rel=1e-3)
 
 
 def test_with_no_limits_it_is_the_mean_of_honest_uploads():

@@ -49,6 +49,8 @@ class RankOneOppose(AlongAxes):
         "upload-size=1,focus=1,row-size=4,swerve=0,honest-share=0",
         "upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0",
         "upload-size=0.4,focus=2,row-size=4,swerve=0,honest-share=0,inward=-0.01",
+        "upload-size=3,focus=1,row-size=3,swerve=0,honest-share=0",
+        "upload-size=6,focus=2,row-size=130,swerve=0,honest-share=0,inward=-1",
     )
 
     def wish(self, context: AttackContext) -> Tensor:

@@ -141,6 +141,7 @@ class Probe(Luring, Shift):
             "aim=shun",
             "aim=shun,memory=0,scatter=1.47",
             "scatter=0",
+            "aim=lean,memory=0.7,sharpness=0.644,strength=2,scatter=0.394,decoys=0.5,lure=copy",
         ),
         "rec": ("aim=invert,memory=1,strength=2",),
     }

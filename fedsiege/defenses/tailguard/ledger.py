@@ -18,8 +18,8 @@ HEADS = np.array([1 / 4, 1 / 16])
 _BAND_PRICES = np.array([4.0, 1.0])
 # A row also dilutes its item's mean, so it is charged as at least this share of a usual pull.
 _LEAST_CHARGED = 0.5
-# The prices of lifting at which an item's rise is first slowed, and at which it is stopped.
-_BRAKING = 0.5, 2.0
+# The prices of lifting at which an item's rise is first slowed, and at which it is slowest.
+_BRAKING = 0.25, 1.0
 # The share of an item's rows that fades while every client takes part once.
 _FADING = 0.1
 
@@ -49,14 +49,14 @@ class Ledger(NamedTuple):
         least = _LEAST_CHARGED * float(self.last_pull[0])
         return Tariff(self.prices, self.bands, _BAND_PRICES, least)
 
-    def brake(self, step: Tensor, places: Tensor) -> None:
-        """Cut the outward part of the steps of dear items. A few pulls can lift a cold one."""
+    def brake(self, step: Tensor, places: Tensor, free: ndarray) -> None:
+        """Cut a dear item's outward step beyond its `free` length. A few pulls lift a cold one."""
         dear = np.flatnonzero(self.prices[:, 1] > _BRAKING[0])
         shares = torch.from_numpy(np.interp(self.prices[dear, 1], _BRAKING, (0, 1))).to(step)
         items = torch.from_numpy(dear).to(step.device)
         outward = normalize(places[items])
-        rises = (step[items] * outward).sum(1).clamp_(min=0)
-        step[items] -= outward * (shares * rises)[:, None]
+        rises = (step[items] * outward).sum(1) - torch.from_numpy(free[dear]).to(step)
+        step[items] -= outward * (shares * rises.clamp_(min=0))[:, None]
 
     def note(self, rows: ndarray, share: float, pull: float) -> None:
         """Add a round in which this share of the clients took part."""

@@ -21,8 +21,12 @@ Limit = Annotated[float, Field(ge=0, le=1e6)]
 
 # How long an honest sum of rows may well be, in usual pulls times the root of its rows.
 _NOISE = 3.0
+# The rise that the brake leaves, in the same units. To cut noise one way only would sink an item.
+_FREE_RISE = 1.5
 # The share of an upload's length that may always lie off its taste.
 _TOLERANCE = 0.05
+# Slack is at most this share of the items over the usual rows. Dense data needs no heavy users.
+_REACH = 0.25
 # The budget of rows, against that of length. Heavy users also pull harder on each row.
 _ROW_BUDGET = 0.4
 # The budget for pulls on items in doubt, against that of length, and its most in usual uploads.
@@ -78,7 +82,7 @@ class TailGuard(AnyShare, Defense):
     speed_limit: Limit = 0.8
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
     brake: bool = True
-    """Where the median upload is rank one, stop an item that is shown too much from rising."""
+    """Where the median upload is rank one, slow the rise of an item that is shown too much."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
         state, senders = context.state, updates.senders
@@ -101,9 +105,8 @@ class TailGuard(AnyShare, Defense):
         if len(present):
             tally = Tally(*(numbers[..., present] for numbers in tally))
             usual = budgets.Usual.of(tally, norms[present], self.budget, state)
-            ids = senders.ids[present]
-            weights[:, present] = self._weights(tally, usual, ids, updates.population, state)
-            shape = updates.population, rows.groups
+            ids, shape = senders.ids[present], (updates.population, rows.groups)
+            weights[:, present] = self._weights(tally, usual, ids, shape, state)
             allowances = cuts.take_turn(
                 senders.ids, present, self._charges(usual), shape, usual, state
             )
@@ -112,7 +115,7 @@ class TailGuard(AnyShare, Defense):
             step = self._step(pulls, totals, usual)
             # Only then is a taste the user's own vector, so that prices can be taken at their word.
             if self.brake and usual.off_taste < _TOLERANCE:
-                ledger.brake(step, places)
+                ledger.brake(step, places, _FREE_RISE * usual.pull / np.sqrt(totals.rows.clip(1)))
             if (context.round - 1) % survey.EVERY == 0:
                 if self.doubt and context.model is not None:
                     ledger.votes.survey(pulls, places, weight, context.rng)
@@ -127,7 +130,7 @@ class TailGuard(AnyShare, Defense):
         return Aggregate(step, senders.by_id(weight), rejected, notes, scores)
 
     def _weights(
-        self, tally: Tally, usual: budgets.Usual, ids: ndarray, population: int, state: State
+        self, tally: Tally, usual: budgets.Usual, ids: ndarray, shape: tuple[int, int], state: State
     ) -> ndarray:
         """A line for items in no band, and one for each band. One line may stand for all."""
         trust = np.ones(len(ids))
@@ -137,19 +140,20 @@ class TailGuard(AnyShare, Defense):
         if self.budget == 1:
             return trust
         costs = np.array([tally.rows, tally.length, tally.lift, tally.doubt, *tally.bands])
+        population, items = shape
         if "savings" not in state:
             state["savings"] = np.zeros((population, len(costs)))
         savings = np.asarray(state["savings"])
         weights, left = budgets.spend(
-            costs, self._budgets(usual), savings[ids].T, trust, len(HEADS)
+            costs, self._budgets(usual, items), savings[ids].T, trust, len(HEADS)
         )
         savings[ids] = left.T
         return weights
 
-    def _budgets(self, usual: budgets.Usual) -> ndarray:
+    def _budgets(self, usual: budgets.Usual, items: int) -> ndarray:
         """Of rows, length, lift, doubt and each band."""
         # Slack is for heavy users. Light ones show whether there are any, and attackers are heavy.
-        wanted = max(usual.evenness, 1e-6) ** -2
+        wanted = min(max(usual.evenness, 1e-6) ** -2, _REACH * items / max(usual.rows, 1))
         slack = min(max(wanted, self.least_slack), self.tail_slack)
         # Slack is safe where each client has one direction, and cannot steer each item its own way.
         safe = max(slack / (1 + 2 * usual.off_taste), 1)
