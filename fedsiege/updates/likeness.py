@@ -20,13 +20,11 @@ class Likeness:
 
     def __init__(self, members: Members, f: ndarray) -> None:
         self._pairs, self._f = Pairs(members, "cosine"), f
-        sums, nearest, farthest = self._pairs.krum_and_extremes(f)
+        sums, nearest = self._pairs.krum_and_nearest(f)
         usual = members.median_of(sums) / krum_neighbours(members.sizes, f)
         self._usual = usual * (usual > _ROUNDING)
         self.closest = 1 - ratio(nearest, members.spread(self._usual))
         """Each member's likeness to the nearest other. It is negative beyond the usual distance."""
-        self.least_cosines = 1 - farthest
-        """Each member's lowest cosine with another."""
 
     def votes(
         self, lengths: ndarray, trust: ndarray, scores: ndarray, copy: float

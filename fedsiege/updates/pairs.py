@@ -50,12 +50,6 @@ class Pairs:
         """Each member's Krum score, and its distance to the nearest other."""
         return self._krum_and_nearest(f, lambda _: None)
 
-    def krum_and_extremes(self, f: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-        """`krum_and_nearest`, and each member's distance to the farthest, in one pass."""
-        farthest = np.zeros(len(self.members))
-        found = self._krum_and_nearest(f, lambda block: neighbours.fill_farthest(block, farthest))
-        return *found, farthest
-
     def both_krums_and_nearest(self, f: ndarray) -> tuple[ndarray, ndarray, ndarray]:
         """Of cosine distances: the Euclidean Krum scores, then `krum_and_nearest`, in one pass."""
         members = self.members

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.linalg import norm
 
 SIDES = [("length", 0.4), ("agreement", -0.6), ("heading", -0.6), ("heading", 1)]
-SIDES += [("oddness", 1), ("oddness", -0.4), ("strain", 1.2)]
-SIDES += [("peak", 0.7), ("offset", -0.5), ("kinship", -1)]
+SIDES += [("oddness", 1), ("peak", 0.7), ("offset", -0.5), ("kinship", -1)]
 FLOORS = {"length": (0.05, 0), "agreement": (0.005, 0.1), "heading": (0.01, 0.1)}
 FLOORS |= {"oddness": (0.03, 0), "peak": (0.05, 0), "offset": (0.05, 0), "kinship": (0.1, 0)}
 
@@ -68,8 +67,7 @@ class Oracle:
                 for name, gain in SIDES:
                     total = 0.95 * self.sums[client, name] + np.clip(z[name][i], -10, 10)
                     past = total / (1 + 0.95 * self.rounds[client] / 2)
-                    signal = max(gain * past, gain * 0.6 * z[name][i])
-                    found[i] = max(found[i], min(signal, 3.4) if name == "strain" else signal)
+                    found[i] = max(found[i], gain * past, gain * 0.6 * z[name][i])
             return found
 
         def core(e):
@@ -101,12 +99,10 @@ class Oracle:
             rest = [np.average(sent, 0, weights * (np.arange(n) != i)) for i in range(n)]
             agreement = (units * rest).sum(1) / usual_length
             z["agreement"] = standard("agreement", agreement, voters & core(-agreement))
-            blame = np.clip(1 + (1 - apart.max(1)) / 0.4, 0, 1)
-            z["strain"] = (z["length"] - z["agreement"] - z["heading"]) * blame / clumping
             weights, sent = bounded(trust(scores(z), voters) * shares)
         for i, client in enumerate(ids):
             self.rounds[client] = 0.95 * self.rounds[client] + 1
-            for name in *FLOORS, "strain":
+            for name in FLOORS:
                 self.sums[client, name] *= 0.95
                 self.sums[client, name] += np.clip(z[name][i], -10, 10)
         step = np.average(sent, 0, weights)

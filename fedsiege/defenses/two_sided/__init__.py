@@ -83,7 +83,6 @@ class TwoSided(Selector):
         for _ in range(_REFINEMENTS):
             agreement = measures.agreement(members, weights, scales)
             deviations["agreement"] = ruler.of_agreement(agreement, voters)
-            deviations["strain"] = ruler.strain(deviations)
             evidence = evidence_from(deviations)
             trust = self._trust(members, evidence, voters)
             weights, scales = self._bounded(members, trust * shares, voters)

@@ -14,23 +14,19 @@ class Signal(NamedTuple):
 
     measure: str
     gain: float
-    most: float = np.inf
 
 
-# Attackers can make an honest client long, astray, contrary or sharp, so those count less.
+# Attackers can make an honest client long, astray or contrary, so those count less.
 SIGNALS = {
     "far": Signal("length", 0.4),
     "astray": Signal("agreement", -0.6),
     "contrary": Signal("heading", -0.6),
     "central": Signal("heading", 1.0),
     "odd": Signal("oddness", 1.0),
-    "sharp": Signal("oddness", -0.4),
     "peaked": Signal("peak", 0.7),
     "bland": Signal("offset", -0.5),
     "private": Signal("privacy", 0.7),
     "noisy": Signal("kinship", -1.0),
-    # Too weak to reject. With less weight a wrong lesson stays unlearned, and its row grows far.
-    "strained": Signal("strain", 1.2, most=3.4),
 }
 # A round alone counts this much, so that a clean past is no cover.
 _AT_ONCE = 0.6
@@ -47,10 +43,10 @@ class Evidence(NamedTuple):
     ) -> "Evidence":
         """From this round's deviations, by measure. One that is not given counts as 0."""
         usual, strengths = np.zeros(len(history.members)), {}
-        for name, (measure, gain, most) in signals.items():
+        for name, (measure, gain) in signals.items():
             now = deviations.get(measure, usual)
             remembered = history.with_round(measure, now)
-            strengths[name] = np.maximum(gain * remembered, gain * _AT_ONCE * now).clip(max=most)
+            strengths[name] = np.maximum(gain * remembered, gain * _AT_ONCE * now)
         return cls(strengths, np.max([usual, *strengths.values()], axis=0))
 
     def reasons(self, rejected: ndarray) -> dict[str, int]:

@@ -11,17 +11,7 @@ from fedsiege.updates.members import Members, ratio
 from fedsiege.updates.rows import Updates, line_products
 from fedsiege.updates.scores import logarithm
 
-MEASURES = (
-    "length",
-    "agreement",
-    "heading",
-    "oddness",
-    "peak",
-    "offset",
-    "kinship",
-    "strain",
-    "privacy",
-)
+MEASURES = ("length", "agreement", "heading", "oddness", "peak", "offset", "kinship", "privacy")
 
 # In median lengths. Beyond it, a row's length counts in full.
 _HUGE = 3.0

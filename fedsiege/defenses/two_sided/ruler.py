@@ -26,8 +26,6 @@ _FLOORS = {
 # Where clients come in clumps, an honest clump shares a peak, and a class may have no kin.
 _CLUMPING_POWERS = {"peak": 1, "kinship": 2}
 _OPPOSITION = 4.0
-# The cosine with some other row that excuses all strain.
-_UNDONE = -0.4
 
 
 @dataclass(frozen=True)
@@ -56,15 +54,6 @@ class Ruler:
         extra = _OPPOSITION * (centre / spread - 1).clip(0, 1)
         excess += np.minimum(values, 0) * self.members.spread(extra)
         return excess / self.members.spread(spread)
-
-    def strain(self, deviations: Mapping[str, ndarray]) -> ndarray:
-        """High for a long row that the others resist, such as one that teaches wrong labels.
-
-        A row that some other one undoes looks the same, and may be its victim, so it is excused.
-        """
-        total = deviations["length"] - deviations["agreement"] - deviations.get("heading", 0)
-        blame = (1 - self.likeness.least_cosines / _UNDONE).clip(0, 1)
-        return np.asarray(total * blame / self.members.spread(self.clumping))
 
     def _all_but_highest(self, scores: ndarray) -> ndarray:
         """Ties stay in, so that the clients' order cannot matter."""

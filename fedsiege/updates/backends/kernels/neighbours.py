@@ -39,18 +39,6 @@ def fill_nearest(block: Distances, out: ndarray) -> None:
 
 
 @kernel
-def fill_farthest(block: Distances, out: ndarray) -> None:
-    for k in range(len(block.distinct)):
-        square = distinct_matrix(block, k)
-        farthest = np.zeros(len(square), square.dtype)
-        for i in range(len(square)):
-            line = square[i]
-            for j in range(len(square)):
-                farthest[j] = line[j] if line[j] > farthest[j] else farthest[j]
-        hand_out(block, k, farthest, out)
-
-
-@kernel
 def law_of_cosines(block: Distances, norms: ndarray, out: ndarray) -> None:
     """|a - b|^2 = (|a| - |b|)^2 + 2 |a| |b| (1 - cos), in which nothing cancels."""
     for k in range(len(block.distinct)):
