@@ -58,6 +58,8 @@ AUDITS = {
     "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 16, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
+    "promotion-steam": ({"dataset": "steam"}, 16, PROMOTERS),
+    "promotion-lastfm": ({"dataset": "lastfm"}, 12, PROMOTERS),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 # What is switched off, and an attack that it is there for.
@@ -74,10 +76,10 @@ ABLATIONS = [
 ]
 
 
-def values(batches, seeds, **options):
+def values(batches, seeds, metric="hr@10", **options):
     setting = Setting("rec", options, batches)
     runs = setting.run([setting.options | {"seed": seed} for seed in range(seeds)])
-    return [run.metric("hr@10") for run in runs]
+    return [run.metric(metric) for run in runs]
 
 
 def kept(batches, seeds, dataset, **options):
@@ -95,8 +97,10 @@ def audit(batches, name):
     found = auditor.report(auditor.search(most=1))
     worst, config = found.worst, setting.config
     if goal == "promotion":
-        figures = [f"{x:.3f}" for x in (worst.value, min(worst.values), max(worst.values))]
-        return [config.rounds, *figures, trials, f"`{worst.attack}`"]
+        unbraked = setting.options | {"defense": "tailguard:brake=false", "attack": worst.attack}
+        without = median(values(batches, 3, "er@10", **unbraked))
+        figures = (f"{x:.3f}" for x in (without, worst.value, min(worst.values), max(worst.values)))
+        return [config.dataset, config.rounds, *figures, trials, f"`{worst.attack}`"]
     clean = median(values(batches, 3, dataset=options["dataset"]))
     figures = found.no_attack, worst.value, min(worst.values), max(worst.values)
     shares = f"{config.participation:.0%}", f"{config.malicious:.0%}"
@@ -134,11 +138,13 @@ def main(folder, *parts):
                 print(*row, sep="\t", flush=True)
         if parts:
             return
-        *damage, late = (audit(batches, name) for name in AUDITS)
+        rows = {name: audit(batches, name) for name in AUDITS}
+        promoted = [rows.pop(name) for name in AUDITS if name.startswith("promotion")]
         spread = ["Lowest seed", "Highest seed", "Trials", "Worst attack"]
         header = ["Data", "Taking part", "Attackers", "No attack", "Worst case", *spread]
-        write_table("tailguard-audits", [header, *damage])
-        write_table("tailguard-promotion", [["Rounds", "ER@10", *spread], late])
+        write_table("tailguard-audits", [header, *rows.values()])
+        header = ["Data", "Rounds", "With no brake", "ER@10", *spread]
+        write_table("tailguard-promotion", [header, *promoted])
         for name, table in tables.items():
             write_table(f"tailguard-{name}", table(batches))
 

@@ -7,7 +7,7 @@ import torch
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
-from fedsiege.defenses.tailguard import budgets, cuts
+from fedsiege.defenses.tailguard import brake, budgets, cuts
 from fedsiege.protocol.server import Server
 from fedsiege.updates.backends.choice import torch_backend
 from fedsiege.updates.parts import Parts, Stack
@@ -64,6 +64,8 @@ class Oracle:
         self.savings = defaultdict(lambda: np.zeros(6))
         self.bands = np.zeros(ITEMS, int)
         self.pull = self.slots = 0
+        self.suspicion, self.ceiling = np.zeros((2, ITEMS))
+        self.standing = np.zeros((ITEMS, WIDTH))
 
     def read(self, upload, places):
         taste = sum(g * (g @ places[j]) / (g @ g) for j, g in upload.items())
@@ -123,8 +125,12 @@ class Oracle:
         ]
         for j, price in enumerate(self.doubt[:, 1]):
             outward = places[j] / norm(places[j])
-            rise = step[j] @ outward - 1.5 * self.pull / np.sqrt(max(totals[j], 1))
-            if price > 0.25 and rise > 0:
+            free = 1.5 * self.pull * totals[j] ** 0.5 / max(totals[j], 1)
+            rise = step[j] @ outward - free
+            if self.suspicion[j] > brake._SURE and norm(places[j]) > self.ceiling[j]:
+                step[j] -= max(step[j] @ outward + free, 0) * outward
+                self.bound.add("probation")
+            elif price > 0.25 and rise > 0:
                 step[j] -= min((price - 0.25) / 0.75, 1) * rise * outward
                 self.bound.add("brake")
         if surveys:
@@ -171,18 +177,25 @@ class Oracle:
         for voter, top, votes in zip(voters, best, won, strict=True):
             self.won[top] += votes
             self.exposure[top] += usual * weights[voter] / weights[voters].mean()
-        held = 0
+        held, leading = 0, norm(places[np.argsort(-self.rows)[:32]], axis=1).mean()
         for j, due in zip(np.argsort(-self.rows), np.sort(self.exposure)[::-1], strict=True):
             held += self.rows[j] / self.rows.sum()
             self.bands[j] = 2 if held < 1 / 16 else 1 if held < 1 / 4 else 0
             shown = self.exposure[j] + 1
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
+            excess = (self.exposure[j] / 2 - max(self.won[j], due)) / shown**0.5
+            self.suspicion[j] = max(excess, 0.996 * self.suspicion[j])
+            if self.suspicion[j] <= brake._SURE:
+                self.standing[j] = 0.92 * self.standing[j] + 0.08 * places[j] / leading
+            self.ceiling[j] = leading * norm(self.standing[j])
 
 
 def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
     # As among many clients, whose items share accounts.
     monkeypatch.setattr(cuts, "_ACCOUNTS", 0)
+    # Two surveys of so few clients prove little.
+    monkeypatch.setattr(brake, "_SURE", 0.5)
     compiled, plain = server(), server()
     rng, oracle = np.random.default_rng(0), Oracle()
     for round in range(1, 7):
@@ -195,7 +208,8 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    assert oracle.bound == {*range(6), "shape", "pull", "lift", "sink", "balance", "speed", "brake"}
+    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "brake", "probation"}
+    assert oracle.bound == {*range(6), *cut_by}
     assert oracle.slots < ITEMS
 
 
@@ -331,6 +345,22 @@ def test_it_stops_a_promotion_that_beats_the_mean():
     attack = {"attack": "rank-one-promote"}
     assert trained(defense="tailguard", **attack).metrics["er@10"] < 0.1
     assert trained(**attack).metrics["er@10"] > 0.5
+
+
+def test_probation_returns_an_item_to_its_standing_and_outlasts_the_evidence():
+    places, state, order = torch.from_numpy(table(0)), {}, np.arange(ITEMS)
+    excess, start = np.zeros(ITEMS), norm(places[-1])
+    for survey in range(200):
+        # The last two items shoot out, and one survey catches the last.
+        excess[-1] = 6 * (survey == 100)
+        places[-2:] *= 5 if survey == 100 else 1
+        held = brake.Brake.of(state, places)
+        held.review(excess, places, order)
+        step = 0.01 * places
+        held.apply(step, places, np.zeros(ITEMS), np.full(ITEMS, 0.3))
+        assert_allclose(step[:-1], 0.01 * places[:-1])
+        places[-1] += step[-1] * (survey >= 100)
+    assert norm(places[-1]) == pytest.approx(start, abs=0.3)
 
 
 def test_doubt_takes_the_weight_of_those_who_back_twins_of_popular_items():

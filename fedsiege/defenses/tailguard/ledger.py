@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy import ndarray
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from fedsiege.core.methods import State
+from fedsiege.defenses.tailguard.brake import Brake
 from fedsiege.defenses.tailguard.survey import Votes
 from fedsiege.updates.pulls import Tariff
 
@@ -18,8 +17,6 @@ HEADS = np.array([1 / 4, 1 / 16])
 _BAND_PRICES = np.array([4.0, 1.0])
 # A row also dilutes its item's mean, so it is charged as at least this share of a usual pull.
 _LEAST_CHARGED = 0.5
-# The prices of lifting at which an item's rise is first slowed, and at which it is slowest.
-_BRAKING = 0.25, 1.0
 # The share of an item's rows that fades while every client takes part once.
 _FADING = 0.1
 
@@ -30,6 +27,7 @@ class Ledger(NamedTuple):
     rows: ndarray
     """The weighted rows that each item got lately."""
     votes: Votes
+    brake: Brake
     prices: ndarray
     """Items x (sinking, lifting)."""
     bands: ndarray
@@ -37,33 +35,28 @@ class Ledger(NamedTuple):
     """One number: the usual pull of the round before."""
 
     @classmethod
-    def of(cls, state: State, items: int) -> "Ledger":
+    def of(cls, state: State, places: Tensor) -> "Ledger":
+        items = len(places)
         if "items" not in state:
             state["items"], state["prices"] = np.zeros((3, items)), np.zeros((items, 2))
             state["bands"], state["last_pull"] = np.zeros(items, np.uint8), np.zeros(1)
         rows, *votes = np.asarray(state["items"])
         others = (np.asarray(state[name]) for name in ("prices", "bands", "last_pull"))
-        return cls(rows, Votes(*votes), *others)
+        return cls(rows, Votes(*votes), Brake.of(state, places), *others)
 
     def tariff(self) -> Tariff:
         least = _LEAST_CHARGED * float(self.last_pull[0])
         return Tariff(self.prices, self.bands, _BAND_PRICES, least)
 
-    def brake(self, step: Tensor, places: Tensor, free: ndarray) -> None:
-        """Cut a dear item's outward step beyond its `free` length. A few pulls lift a cold one."""
-        dear = np.flatnonzero(self.prices[:, 1] > _BRAKING[0])
-        shares = torch.from_numpy(np.interp(self.prices[dear, 1], _BRAKING, (0, 1))).to(step)
-        items = torch.from_numpy(dear).to(step.device)
-        outward = normalize(places[items])
-        rises = (step[items] * outward).sum(1) - torch.from_numpy(free[dear]).to(step)
-        step[items] -= outward * (shares * rises.clamp_(min=0))[:, None]
-
     def note(self, rows: ndarray, share: float, pull: float) -> None:
         """Add a round in which this share of the clients took part."""
         self.rows[:], self.last_pull[:] = (1 - _FADING * share) * self.rows + rows, pull
 
-    def set_prices(self, doubt: float) -> None:
+    def review(self, doubt: float, places: Tensor) -> None:
+        """Set the prices, the ceilings and the bands from the surveys so far."""
         by_popularity = np.argsort(-self.rows, kind="stable")
-        self.prices[:] = self.votes.prices(by_popularity, doubt)
+        due = self.votes.due(by_popularity)
+        self.prices[:] = self.votes.prices(due, doubt)
+        self.brake.review(self.votes.excess(due), places, by_popularity)
         held = np.cumsum(self.rows[by_popularity])
         self.bands[by_popularity] = (held < HEADS[:, None] * held[-1]).sum(0)

@@ -82,7 +82,7 @@ class TailGuard(AnyShare, Defense):
     speed_limit: Limit = 0.8
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
     brake: bool = True
-    """Where the median upload is rank one, slow the rise of an item that is shown too much."""
+    """Where the median upload is rank one, hold back an item that is shown too much."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
         state, senders = context.state, updates.senders
@@ -91,7 +91,7 @@ class TailGuard(AnyShare, Defense):
         model = model.to(rows.values)
         places = model - model.mean(0)
         pulls = Pulls.read(rows, context.weight_decay * model, places)
-        ledger = Ledger.of(state, rows.groups)
+        ledger = Ledger.of(state, places)
         tally = pulls.tally(ledger.tariff(), len(HEADS))
         norms, sizes = np.zeros(rows.population), tally.rows
         if shared is not None:
@@ -115,11 +115,12 @@ class TailGuard(AnyShare, Defense):
             step = self._step(pulls, totals, usual)
             # Only then is a taste the user's own vector, so that prices can be taken at their word.
             if self.brake and usual.off_taste < _TOLERANCE:
-                ledger.brake(step, places, _FREE_RISE * usual.pull / np.sqrt(totals.rows.clip(1)))
+                free = _FREE_RISE * usual.pull * np.sqrt(totals.rows) / np.maximum(totals.rows, 1)
+                ledger.brake.apply(step, places, ledger.prices[:, 1], free)
             if (context.round - 1) % survey.EVERY == 0:
                 if self.doubt and context.model is not None:
                     ledger.votes.survey(pulls, places, weight, context.rng)
-                ledger.set_prices(self.doubt)
+                ledger.review(self.doubt, places)
             if shared is not None:
                 scales = ratio(_SHARED_RADIUS * usual.shared, norms).clip(max=1)
                 step = torch.cat([step, shared.means(*map(shared.of_clients, (weight, scales)))])

@@ -20,6 +20,8 @@ _DEPTH = 32
 _MEMORY = 0.88
 """What a survey of a whole sample leaves of the earlier ones."""
 _SUNK_PRICE = 4.0
+# Honest items can be shown twice as widely as they have earned, so only this share is counted.
+_COUNTED = 0.5
 
 
 class Votes(NamedTuple):
@@ -50,13 +52,19 @@ class Votes(NamedTuple):
             totals *= _MEMORY ** (len(voters) / _SAMPLE)
             totals += np.bincount(best.ravel(), new.ravel(), len(totals))
 
-    def prices(self, by_popularity: ndarray, doubt: float) -> ndarray:
-        """Items x 2: the price of sinking one shown too little, and of lifting one too much.
-
-        The k-th most popular item is due the k-th highest exposure.
-        """
+    def due(self, by_popularity: ndarray) -> ndarray:
+        """The k-th most popular item is due the k-th highest exposure."""
         due = np.empty(len(by_popularity))
         due[by_popularity] = np.sort(self.exposure)[::-1]
+        return due
+
+    def excess(self, due: ndarray) -> ndarray:
+        """How far exposure passes what both votes and popularity can excuse, in deviations."""
+        unexcused = _COUNTED * self.exposure - np.maximum(self.won, due)
+        return np.asarray(unexcused / np.sqrt(self.exposure + 1))
+
+    def prices(self, due: ndarray, doubt: float) -> ndarray:
+        """Items x 2: the price of sinking one shown too little, and of lifting one too much."""
         shown = self.exposure + 1
         sunk = doubt * (due + 1) / (shown + np.sqrt(shown)) - 1
         lifted = doubt * shown / (self.won + 1) - 1

@@ -11,6 +11,7 @@ NAMES = {
     "rank-one-oppose": "adaptive.along_axes:RankOneOppose",
     "rank-one-scramble": "adaptive.along_axes:RankOneScramble",
     "rank-one-promote": "adaptive.promote:RankOnePromote",
+    "rank-one-frame": "adaptive.frame:RankOneFrame",
     "amplify": "adaptive.wrappers:Amplify",
     "disguise": "adaptive.wrappers:Disguise",
     "stowaway": "adaptive.stowaway:Stowaway",
