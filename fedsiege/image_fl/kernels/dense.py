@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from fedsiege.image_fl.kernels.tiles import (
+    KEPT,
     TILE,
     add_outer,
     add_scaled,
@@ -31,6 +32,7 @@ from fedsiege.updates.backends.kernels.simd import (
 )
 
 _NEXT = 0, 1, 2, 3
+_KEPT_NEXT = 0, 1, 2 % KEPT, 3 % KEPT
 
 
 @kernel
@@ -135,26 +137,27 @@ def _push_logits(logits: ndarray, label: int, scale: float, out: ndarray) -> Non
 def products(inputs: ndarray, rows: int, weights: ndarray, out: ndarray) -> None:
     """`out = inputs @ weights.T`."""
     for o in range(0, len(weights), TILE):
-        for b in range(0, rows, TILE):
+        for b in range(0, -(-rows // TILE) * TILE, KEPT):
             tile = zero_tile(out)
             for c in range(0, inputs.shape[1], lanes(out)):
-                x, w = vectors_at(inputs, b, _NEXT, c), vectors_at(weights, o, _NEXT, c)
+                x, w = vectors_at(inputs, b, _KEPT_NEXT, c), vectors_at(weights, o, _NEXT, c)
                 tile = add_outer(tile, x, w)
             _put_totals(out, b, o, tile[0])
             _put_totals(out, b + 1, o, tile[1])
-            _put_totals(out, b + 2, o, tile[2])
-            _put_totals(out, b + 3, o, tile[3])
+            if KEPT == TILE:
+                _put_totals(out, b + 2, o, tile[2])
+                _put_totals(out, b + 3, o, tile[3])
 
 
 @kernel
 def add_product(left: ndarray, right: ndarray, out: ndarray) -> None:
     """`out += left @ right`, where `left` may be any view."""
     step, width = lanes(out), out.shape[1]
-    wide = width - width % (TILE * step)
-    for c in range(0, wide, TILE * step):
+    wide = width - width % (KEPT * step)
+    for c in range(0, wide, KEPT * step):
         for r in range(0, len(left), TILE):
-            for i in range(TILE * TILE):
-                prefetch(out, r + TILE + i // TILE, c + i % TILE * step)
+            for i in range(TILE * KEPT):
+                prefetch(out, r + TILE + i // KEPT, c + i % KEPT * step)
             tile = zero_tile(out)
             for k in range(left.shape[1]):
                 tile = add_outer(tile, numbers_down(left, r, k), _vectors_along(right, k, c))
@@ -182,13 +185,13 @@ def _vectors_along(matrix: ndarray, row: int, column: int) -> Any:
     return (
         load_whole(matrix, row, column),
         load_whole(matrix, row, column + step),
-        load_whole(matrix, row, column + 2 * step),
-        load_whole(matrix, row, column + 3 * step),
+        load_whole(matrix, row, column + _KEPT_NEXT[2] * step),
+        load_whole(matrix, row, column + _KEPT_NEXT[3] * step),
     )
 
 
 @inlined
 def _add_along(matrix: ndarray, row: int, column: int, four: Any) -> None:
-    for j in range(TILE):
+    for j in range(KEPT):
         at = column + j * lanes(matrix)
         store_whole(matrix, row, at, load_whole(matrix, row, at) + four[j])

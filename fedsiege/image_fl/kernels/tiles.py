@@ -5,9 +5,11 @@ from typing import Any
 import numba
 from numpy import ndarray
 
-from fedsiege.updates.backends.kernels.simd import load_whole, splat, total
+from fedsiege.updates.backends.kernels.simd import REGISTERS, load_whole, splat, total
 
 TILE = 4
+KEPT = TILE if REGISTERS > TILE * TILE else TILE // 2
+"""A side of a tile that fits the registers. The compiler drops the sums that nobody reads."""
 LINE = 16
 """Rows of scratch space are a multiple of this many numbers, so they hold whole vectors."""
 

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 _BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
+REGISTERS = 32 if _BITS == 512 else 16
 _INT = ir.IntType(32)
 
 
@@ -168,7 +169,11 @@ def _if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> A
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
         a, b, x, y = (_as_vector(context, builder, value, kind, left) for value, kind in pairs)
-        return builder.select(builder.fcmp_ordered("<", a, b), x, y)
+        chosen = builder.select(builder.fcmp_ordered("<", a, b), x, y)
+        if _BITS == 512:
+            return chosen
+        # Unfenced, a choice that is stored becomes a masked store, which AMD's AVX2 runs slowly.
+        return _call(builder, f"llvm.arithmetic.fence.{left.suffix}", chosen.type, [chosen])
 
     return left(left, right, then, otherwise), build
 
