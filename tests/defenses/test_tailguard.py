@@ -64,7 +64,7 @@ class Oracle:
         self.savings = defaultdict(lambda: np.zeros(6))
         self.bands = np.zeros(ITEMS, int)
         self.pull = self.slots = 0
-        self.suspicion, self.ceiling = np.zeros((2, ITEMS))
+        self.probation, self.ceiling = np.zeros((2, ITEMS))
         self.standing = np.zeros((ITEMS, WIDTH))
 
     def read(self, upload, places):
@@ -127,7 +127,7 @@ class Oracle:
             outward = places[j] / norm(places[j])
             free = 1.5 * self.pull * totals[j] ** 0.5 / max(totals[j], 1)
             rise = step[j] @ outward - free
-            if self.suspicion[j] > brake._SURE and norm(places[j]) > self.ceiling[j]:
+            if self.probation[j] and norm(places[j]) > self.ceiling[j]:
                 step[j] -= max(step[j] @ outward + free, 0) * outward
                 self.bound.add("probation")
             elif price > 0.25 and rise > 0:
@@ -185,8 +185,8 @@ class Oracle:
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
             excess = (self.exposure[j] / 2 - max(self.won[j], due)) / shown**0.5
-            self.suspicion[j] = max(excess, 0.996 * self.suspicion[j])
-            if self.suspicion[j] <= brake._SURE:
+            self.probation[j] = 250 if excess > brake._SURE else max(self.probation[j] - 1, 0)
+            if excess <= 0 and not self.probation[j]:
                 self.standing[j] = 0.92 * self.standing[j] + 0.08 * places[j] / leading
             self.ceiling[j] = leading * norm(self.standing[j])
 
@@ -352,7 +352,7 @@ def test_probation_returns_an_item_to_its_standing_and_outlasts_the_evidence():
     excess, start = np.zeros(ITEMS), norm(places[-1])
     for survey in range(200):
         # The last two items shoot out, and one survey catches the last.
-        excess[-1] = 6 * (survey == 100)
+        excess[-1] = 2.6 * (survey == 100)
         places[-2:] *= 5 if survey == 100 else 1
         held = brake.Brake.of(state, places)
         held.review(excess, places, order)

@@ -13,10 +13,10 @@ from fedsiege.updates.rows import line_products
 
 # The prices of lifting at which an item's rise is first slowed, and at which it is slowest.
 _BRAKING = 0.25, 1.0
-# The excess of exposure, in deviations, that puts an item on probation.
-_SURE = 3.0
-# What a survey leaves of an item's highest excess, and of its earlier standing.
-_GRUDGE, _MEMORY = 0.996, 0.92
+# The excess of exposure, in deviations, that puts an item on probation, and for how many surveys.
+_SURE, _TERM = 2.5, 250
+# What a survey leaves of an item's earlier standing.
+_MEMORY = 0.92
 # Standings are measured against this many of the most popular items, as all places grow at first.
 _LEADERS = 32
 
@@ -24,28 +24,28 @@ _LEADERS = 32
 class Brake(NamedTuple):
     """Views of the defense's state, per item."""
 
-    suspicion: ndarray
-    """Its highest excess of exposure, which fades slowly."""
+    probation: ndarray
+    """The surveys that are left of it."""
     ceiling: ndarray
     """The length that its standing allows at present."""
     standing: Tensor
-    """A running mean of its place, from 0 and until any probation, against the leaders' length."""
+    """A running mean of its place, from 0 and while above suspicion, against the leaders' length."""
 
     @classmethod
     def of(cls, state: State, places: Tensor) -> "Brake":
         if "standing" not in state:
             state["probation"] = np.zeros((2, len(places)))
             state["standing"] = torch.zeros_like(places)
-        suspicion, ceiling = np.asarray(state["probation"])
-        return cls(suspicion, ceiling, torch.as_tensor(state["standing"]))
+        probation, ceiling = np.asarray(state["probation"])
+        return cls(probation, ceiling, torch.as_tensor(state["standing"]))
 
     def review(self, excess: ndarray, places: Tensor, by_popularity: ndarray) -> None:
         """Attackers can frame an honest item, so probation only undoes a recent rise."""
         leading = float(places[by_popularity[:_LEADERS]].norm(dim=1).mean())
         if not 0 < leading < np.inf:
             return
-        self.suspicion[:] = np.maximum(excess, _GRUDGE * self.suspicion)
-        shares = (1 - _MEMORY) * (self.suspicion <= _SURE)
+        self.probation[:] = np.where(excess > _SURE, _TERM, np.maximum(self.probation - 1, 0))
+        shares = (1 - _MEMORY) * ((excess <= 0) & (self.probation == 0))
         self.standing.lerp_(places / leading, torch.from_numpy(shares).to(places)[:, None])
         self.ceiling[:] = leading * np.sqrt(line_products(self.standing, self.standing))
 
@@ -54,10 +54,10 @@ class Brake(NamedTuple):
 
         An item that is on probation and beyond its ceiling goes inward by that length.
         """
-        items = np.flatnonzero((prices > _BRAKING[0]) | (self.suspicion > _SURE))
+        items = np.flatnonzero((prices > _BRAKING[0]) | (self.probation > 0))
         chosen = torch.from_numpy(items).to(step.device)
         lengths = places[chosen].norm(dim=1).cpu().numpy()
-        beyond = (self.suspicion[items] > _SURE) & (lengths > self.ceiling[items])
+        beyond = (self.probation[items] > 0) & (lengths > self.ceiling[items])
         shares = np.where(beyond, 1, np.interp(prices[items], _BRAKING, (0, 1)))
         most = np.where(beyond, -1, 1) * free[items]
         outward = normalize(places[chosen])
