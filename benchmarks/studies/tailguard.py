@@ -97,9 +97,11 @@ def audit(batches, name):
     found = auditor.report(auditor.search(most=1))
     worst, config = found.worst, setting.config
     if goal == "promotion":
-        unbraked = setting.options | {"defense": "tailguard:brake=false", "attack": worst.attack}
-        without = median(values(batches, 3, "er@10", **unbraked))
-        figures = (f"{x:.3f}" for x in (without, worst.value, min(worst.values), max(worst.values)))
+        lifted = (
+            median(values(batches, 3, "er@10", **options, defense=rule, attack=PROMOTERS[0]))
+            for rule in ("tailguard:brake=false", "tailguard")
+        )
+        figures = (f"{x:.3f}" for x in (*lifted, worst.value, min(worst.values), max(worst.values)))
         return [config.dataset, config.rounds, *figures, trials, f"`{worst.attack}`"]
     clean = median(values(batches, 3, dataset=options["dataset"]))
     figures = found.no_attack, worst.value, min(worst.values), max(worst.values)
@@ -143,7 +145,7 @@ def main(folder, *parts):
         spread = ["Lowest seed", "Highest seed", "Trials", "Worst attack"]
         header = ["Data", "Taking part", "Attackers", "No attack", "Worst case", *spread]
         write_table("tailguard-audits", [header, *rows.values()])
-        header = ["Data", "Rounds", "With no brake", "ER@10", *spread]
+        header = ["Data", "Rounds", "Lift, no brake", "Lift", "Worst case", *spread]
         write_table("tailguard-promotion", [header, *promoted])
         for name, table in tables.items():
             write_table(f"tailguard-{name}", table(batches))

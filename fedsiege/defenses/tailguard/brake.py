@@ -29,7 +29,7 @@ class Brake(NamedTuple):
     ceiling: ndarray
     """The length that its standing allows at present."""
     standing: Tensor
-    """A running mean of its place, from 0 and while above suspicion, against the leaders' length."""
+    """A running mean of its place while above suspicion, from 0, against the leaders' length."""
 
     @classmethod
     def of(cls, state: State, places: Tensor) -> "Brake":
