@@ -13,7 +13,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedsiege.core.parallel import balanced_bounds, even_bounds, run_ranges, run_tasks, task_count
+from fedsiege.core.parallel import balanced_bounds, run_ranges, run_tasks, task_count
 from fedsiege.updates.backends.choice import backend_of
 from fedsiege.updates.backends.kernels import pulls
 from fedsiege.updates.backends.kernels.pulls import Allowances as Allowances
@@ -69,11 +69,8 @@ class Pulls:
         per_row, tastes = backend.read_pulls(updates, decay, places)
         tastes = normalize(tastes, eps=pulls.TINY)
         squares, _, across, along = per_row
-        along[:] = backend.pulls_along(updates, decay, tastes)
-        with np.errstate(all="ignore"):
-            np.subtract(squares, np.square(along, out=across), out=across)
-            np.sqrt(np.abs(across, out=across), out=across)
-        np.sqrt(squares, out=squares)
+        backend.pulls_along(updates, decay, tastes, along)
+        pulls.take_roots(squares, along, across)
         return cls(updates, decay, tastes, per_row)
 
     def tally(self, tariff: Tariff, bands: int) -> Tally:
@@ -82,12 +79,14 @@ class Pulls:
         parts = np.zeros((len(bounds) - 1, updates.population, 8 + bands))
         given = updates.offsets, updates.clients, self.per_row, tariff
         self._run(lambda k: pulls.tally(bounds[k], bounds[k + 1], *given, parts[k]), len(parts))
-        out = parts.sum(0).T
+        out = parts.sum(0).T.copy()
         return Tally._make([*out[:5], out[5:7], out[7], out[8:]])
 
     def weighed(self, weights: ndarray, bands: ndarray, allowances: Allowances) -> Weighed:
         """Give each row `weights[its item's band, its client]`, and charge it for its lift."""
-        updates, bounds = self.updates, even_bounds(len(allowances.spent), _PARTS)
+        updates, slots = self.updates, len(allowances.spent)
+        rows_before = np.bincount(1 + np.arange(updates.groups) % slots, updates.sizes).cumsum()
+        bounds = balanced_bounds(rows_before, _PARTS)
         out = np.empty(len(updates)), np.empty(updates.groups)
         sides = np.zeros((len(bounds) - 1, updates.population, 2))
         given = (updates.offsets, updates.clients), self.per_row, weights, bands, allowances, out
@@ -99,9 +98,9 @@ class Pulls:
 
         Each row adds its decay at its full weight.
         """
-        updates, factors = self.updates, weighed.factors.copy()
+        updates, factors = self.updates, np.empty_like(weighed.factors)
         senders, kept = (updates.offsets, updates.clients), np.empty(updates.groups)
-        given = senders, self.per_row[3], scales, factors, kept
+        given = senders, self.per_row[3], scales, weighed.factors, (factors, kept)
         run_ranges(pulls.scale_sides, updates.group_tasks(3), *given)
         lost = updates.tensor(weighed.rows - kept)
         return updates.sums(factors).addcmul_(lost[:, None], self.decay, value=-1)

@@ -88,3 +88,20 @@ def test_top_items_skip_what_is_seen_or_barred(backend):
         found = top_items(torch.tensor(users), torch.tensor(items), 6, seen.nonzero(), barred)
     assert_array_equal(found[0], expected)
     assert_array_equal(found[1], np.where(expected > -np.inf, order, -1))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_top_items_of_a_wide_catalogue_are_those_of_a_stable_sort(seed):
+    rng = np.random.default_rng(seed)
+    count, spread = rng.choice([1, 10, 32, 300]), rng.choice([2, 30])
+    sizes = 9, rng.integers(300, 5000)
+    users, items = (rng.integers(-spread, spread, (n, 3)).astype(np.float32) for n in sizes)
+    items[rng.random(len(items)) < 0.02] = np.nan
+    barred = np.flatnonzero(rng.random(len(items)) < rng.choice([0, 0.5, 0.99]))
+    scores = np.nan_to_num(users @ items.T, nan=-np.inf)
+    scores[:, barred] = -np.inf
+    order = np.argsort(-scores, kind="stable")[:, :count]
+    expected = np.take_along_axis(scores, order, 1)
+    found = top_items(torch.tensor(users), torch.tensor(items), count, barred=barred)
+    assert_array_equal(found[0], expected)
+    assert_array_equal(found[1], np.where(expected > -np.inf, order, -1))

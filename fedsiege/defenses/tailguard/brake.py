@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from fedsiege.core.methods import State
+from fedsiege.updates.members import ratio
 from fedsiege.updates.rows import line_products
 
 # The prices of lifting at which an item's rise is first slowed, and at which it is slowest.
@@ -56,10 +56,10 @@ class Brake(NamedTuple):
         """
         items = np.flatnonzero((prices > _BRAKING[0]) | (self.probation > 0))
         chosen = torch.from_numpy(items).to(step.device)
-        lengths = places[chosen].norm(dim=1).cpu().numpy()
+        steps, places = step.index_select(0, chosen), places.index_select(0, chosen)
+        lengths = np.sqrt(line_products(places, places))
         beyond = (self.probation[items] > 0) & (lengths > self.ceiling[items])
         shares = np.where(beyond, 1, np.interp(prices[items], _BRAKING, (0, 1)))
-        most = np.where(beyond, -1, 1) * free[items]
-        outward = normalize(places[chosen])
-        rises = (step[chosen] * outward).sum(1) - torch.from_numpy(most).to(step)
-        step[chosen] -= outward * (torch.from_numpy(shares).to(step) * rises.clamp_(min=0))[:, None]
+        rises = ratio(line_products(steps, places), lengths) - np.where(beyond, -1, 1) * free[items]
+        cuts = torch.from_numpy(ratio(shares * rises.clip(min=0), lengths)).to(step)
+        step.index_copy_(0, chosen, steps.addcmul_(cuts[:, None], places, value=-1))

@@ -103,7 +103,7 @@ class TailGuard(AnyShare, Defense):
         weights = np.zeros((1 + len(HEADS), rows.population))
         weight = weights[0]
         if len(present):
-            tally = Tally(*(numbers[..., present] for numbers in tally))
+            tally = Tally(*(numbers.take(present, -1) for numbers in tally))
             usual = budgets.Usual.of(tally, norms[present], self.budget, state)
             ids, shape = senders.ids[present], (updates.population, rows.groups)
             weights[:, present] = self._weights(tally, usual, ids, shape, state)

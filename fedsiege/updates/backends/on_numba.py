@@ -99,11 +99,9 @@ def read_pulls(updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, T
     return found, torch.from_numpy(sums.sum(0, out=aligned_empty(*shape, dtype=dtype)))
 
 
-def pulls_along(updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:
+def pulls_along(updates: Rows, decay: Tensor, directions: Tensor, out: ndarray) -> None:
     rows = _decayed(updates, decay)
-    out = np.empty(len(updates), rows.values.dtype)
-    run_ranges(pulls.project, _client_parts(updates), rows, directions.numpy(), out)
-    return out
+    run_ranges(pulls.project, updates.group_tasks(updates.width / 4), rows, directions.numpy(), out)
 
 
 def _decayed(updates: Rows, decay: Tensor) -> pulls.Decayed:

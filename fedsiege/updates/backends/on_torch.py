@@ -135,11 +135,11 @@ def read_pulls(updates: Rows, decay: Tensor, places: Tensor) -> tuple[ndarray, T
     return found.cpu().numpy(), sums
 
 
-def pulls_along(updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:
-    out = decay.new_empty(len(updates))
+def pulls_along(updates: Rows, decay: Tensor, directions: Tensor, out: ndarray) -> None:
+    products = decay.new_empty(len(updates))
     for some, clients, _, parts in _without_decay(updates, decay):
-        out[some] = (parts * directions[clients]).sum(1)
-    return out.cpu().numpy()
+        products[some] = (parts * directions[clients]).sum(1)
+    out[:] = products.cpu().numpy()
 
 
 def top_scores(

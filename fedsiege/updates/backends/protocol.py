@@ -122,8 +122,8 @@ class Backend(Protocol):
         and two spare. The other is each client's sum of those places, projected on its pulls.
         """
 
-    def pulls_along(self, updates: Rows, decay: Tensor, directions: Tensor) -> ndarray:
-        """Each pull's product with its client's line of `directions`."""
+    def pulls_along(self, updates: Rows, decay: Tensor, directions: Tensor, out: ndarray) -> None:
+        """Write each pull's product with its client's line of `directions`."""
 
     def top_scores(
         self, users: Tensor, columns: Tensor, count: int, hidden: tuple[ndarray, ...]

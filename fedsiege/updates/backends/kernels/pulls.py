@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numpy import float32, ndarray, uint32, uint64
+from numpy import float32, ndarray, sqrt, uint32, uint64
 
 from fedsiege.updates.backends.kernels import kernel
 from fedsiege.updates.backends.kernels.fixed_width import with_width
@@ -93,6 +93,15 @@ def project(first: int, last: int, rows: Decayed, tastes: ndarray, out: ndarray)
 
 
 @kernel
+def take_roots(squares: ndarray, along: ndarray, across: ndarray) -> None:
+    """Turn squared lengths into lengths, and find the part of each that is not `along`."""
+    for row in range(len(squares)):
+        across[row] = sqrt(abs(squares[row] - along[row] * along[row]))
+    for row in range(len(squares)):
+        squares[row] = sqrt(squares[row])
+
+
+@kernel
 def tally(
     first: int,
     last: int,
@@ -142,10 +151,14 @@ def weigh(
     (offsets, clients), (factors, rows) = senders, out
     spent, charges = allowances.spent, allowances.charges
     for slot in range(first, last):
+        # The next slot's accounts are fetched in order, a cache line for each row of this one.
+        ahead = 0
         for item in range(slot, len(rows), len(spent)):
             weighed, in_band = 0.0, weights[bands[item]]
             for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
                 client = uint32(clients[row])
+                prefetch(spent, slot + 1, ahead)
+                ahead = min(ahead + 16, spent.shape[1])
                 factor = in_band[client]
                 if factor > 0:
                     weighed += factor
@@ -171,13 +184,13 @@ def scale_sides(
     along: ndarray,
     scales: ndarray,
     factors: ndarray,
-    totals: ndarray,
+    out: tuple[ndarray, ndarray],
 ) -> None:
     """Scale each factor by `scales[client, whether its row is along the taste]`, and total them."""
-    offsets, clients = senders
+    (offsets, clients), (scaled, totals) = senders, out
     for item in range(first, last):
         kept = 0.0
         for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
-            factors[row] *= scales[uint32(clients[row]), uint64(along[row] > 0)]
-            kept += factors[row]
+            scaled[row] = factors[row] * scales[uint32(clients[row]), uint64(along[row] > 0)]
+            kept += scaled[row]
         totals[item] = kept
