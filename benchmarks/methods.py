@@ -12,7 +12,7 @@ from fedsiege.protocol.catalogues import ATTACKS, DEFENSES
 from fedsiege.protocol.defense import Transform
 
 # Method -> the rounds after which it does all of its work.
-WARM_UP = {"fldetector": 20, "poisonfrs": 50}
+WARM_UP = {"fldetector": 20, "pieck-defense": 2, "poisonfrs": 50}
 
 
 def _rec(**options: object) -> Simulation:
