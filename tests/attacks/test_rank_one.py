@@ -40,7 +40,7 @@ def test_inward_scales_only_the_pulls_towards_the_mean_item():
 
 
 def test_framers_face_the_most_popular_item_and_like_only_items_far_down():
-    attack = "rank-one-frame:head=1,centre=0,directions=1,depth=10,ballast=0"
+    attack = "rank-one-frame:head=1,centre=0,directions=1,depth=10,liked=4,ballast=0"
     run = simulation(attack=attack, reg=0)
     places = run.track.model - run.track.model.mean(0)
     forged = forged_rows(run, run.step())
@@ -48,7 +48,7 @@ def test_framers_face_the_most_popular_item_and_like_only_items_far_down():
     framed = int(torch.cosine_similarity(places, taste[None]).argmax())
     assert_allclose(taste, places[framed] / places[framed].norm(), atol=1e-5)
     assert run.track.data.degrees()[framed] == run.track.data.degrees().max()
-    assert set(forged.group_of) == set((places @ taste).topk(10).indices[-3:].tolist())
+    assert set(forged.group_of) == set((places @ taste).topk(10).indices[-4:].tolist())
 
 
 def test_it_ruins_the_mean():

@@ -7,7 +7,7 @@ import torch
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
-from fedsiege.defenses.tailguard import brake, budgets, cuts
+from fedsiege.defenses.tailguard import budgets, cuts, probation
 from fedsiege.protocol.server import Server
 from fedsiege.updates.backends.choice import torch_backend
 from fedsiege.updates.parts import Parts, Stack
@@ -15,7 +15,9 @@ from fedsiege.updates.pulls import Pulls
 from fedsiege.updates.rows import Updates
 from tests.simulations import SMALL, simulation
 
-UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false,brake=false"
+UNLIMITED = (
+    "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false,correction=0,probation=false"
+)
 CLIENTS, ITEMS, WIDTH, DECAY = 201, 200, 8, 0.01
 
 
@@ -64,8 +66,8 @@ class Oracle:
         self.savings = defaultdict(lambda: np.zeros(6))
         self.bands = np.zeros(ITEMS, int)
         self.pull = self.slots = 0
-        self.probation, self.ceiling = np.zeros((2, ITEMS))
-        self.standing = np.zeros((ITEMS, WIDTH))
+        self.probation, self.excess, self.ceiling = np.zeros((3, ITEMS))
+        self.standing, self.correction = np.zeros((2, ITEMS, WIDTH))
 
     def read(self, upload, places):
         taste = sum(g * (g @ places[j]) / (g @ g) for j, g in upload.items())
@@ -120,22 +122,17 @@ class Oracle:
                 pulls[j] += g
                 totals[j] += in_band[self.bands[j]]
         self.rows = 0.9 * self.rows + totals
-        step = [
-            self.move(g - DECAY * n * v, n) for g, n, v in zip(pulls, totals, model, strict=True)
-        ]
-        for j, price in enumerate(self.doubt[:, 1]):
-            outward = places[j] / norm(places[j])
-            free = 1.5 * self.pull * totals[j] ** 0.5 / max(totals[j], 1)
-            rise = step[j] @ outward - free
+        step = np.zeros_like(model)
+        for j, n in enumerate(totals):
+            step[j] = self.move(pulls[j] - DECAY * n * model[j], n, 2.4, "speed")
+            step[j] += self.move(2 * length * CLIENTS * self.correction[j], n, 3.6, "correction")
             if self.probation[j] and norm(places[j]) > self.ceiling[j]:
-                step[j] -= max(step[j] @ outward + free, 0) * outward
+                outward, fall = places[j] / norm(places[j]), 1.5 * self.pull * n**0.5 / max(n, 1)
+                step[j] -= max(step[j] @ outward + fall, 0) * outward
                 self.bound.add("probation")
-            elif price > 0.25 and rise > 0:
-                step[j] -= min((price - 0.25) / 0.75, 1) * rise * outward
-                self.bound.add("brake")
         if surveys:
             self.survey(uploads, weights, tastes, places)
-        return np.array(step), weights
+        return step, weights
 
     def paid(self, upload, accounts, places, firm_pull, firm_lift):
         for j in sorted(upload):
@@ -160,23 +157,30 @@ class Oracle:
                 return upload | {j: share * upload[j] for j in side}
         return upload
 
-    def move(self, total, rows):
-        longest = 2.4 * self.pull * rows**0.5
-        self.bound |= {"speed"} if norm(total) > longest else set()
+    def move(self, total, rows, limit, name):
+        longest = limit * self.pull * rows**0.5
+        self.bound |= {name} if norm(total) > longest else set()
         return total * min(1, longest / max(norm(total), 1e-300)) / max(rows, 1)
 
     def survey(self, uploads, weights, tastes, places):
         voters = np.flatnonzero(weights)
-        best = [np.argsort(-places @ tastes[c])[:32] for c in voters]
+        best = [np.argsort(-places @ tastes[c])[:64] for c in voters]
         hits = np.array([np.isin(top, [*uploads[c]]) for c, top in zip(voters, best, strict=True)])
         counts = np.maximum(hits.sum(1), 1)
         won = hits * (weights[voters] * np.minimum(1, np.median(counts) / counts))[:, None]
-        usual = np.array([won.mean(0)[rank:].max() for rank in range(32)])
+        proofs = won * np.minimum(0.1 * self.rows[best] / WIDTH, 1)
+        usual, usual_proof = (
+            np.array([votes.mean(0)[rank:].max() for rank in range(64)]) for votes in (won, proofs)
+        )
+        self.correction /= 2
         self.won *= 0.88 ** (len(voters) / 256)
         self.exposure *= 0.88 ** (len(voters) / 256)
-        for voter, top, votes in zip(voters, best, won, strict=True):
+        for voter, top, votes, proof in zip(voters, best, won, proofs, strict=True):
+            say = weights[voter] / weights[voters].mean()
             self.won[top] += votes
-            self.exposure[top] += usual * weights[voter] / weights[voters].mean()
+            self.exposure[top] += usual * say
+            surprises = (proof - usual_proof * say) / np.median(counts) / len(voters)
+            self.correction[top] += np.outer(surprises, tastes[voter]) / 2
         held, leading = 0, norm(places[np.argsort(-self.rows)[:32]], axis=1).mean()
         for j, due in zip(np.argsort(-self.rows), np.sort(self.exposure)[::-1], strict=True):
             held += self.rows[j] / self.rows.sum()
@@ -184,8 +188,10 @@ class Oracle:
             shown = self.exposure[j] + 1
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
-            excess = (self.exposure[j] / 2 - max(self.won[j], due)) / shown**0.5
-            self.probation[j] = 250 if excess > brake._SURE else max(self.probation[j] - 1, 0)
+            excess = (0.8 * self.exposure[j] - max(self.won[j], due)) / shown**0.5
+            self.excess[j] = 0.92 * self.excess[j] + 0.08 * excess
+            caught = self.excess[j] > probation._SURE
+            self.probation[j] = 250 if caught else max(self.probation[j] - 1, 0)
             if excess <= 0 and not self.probation[j]:
                 self.standing[j] = 0.92 * self.standing[j] + 0.08 * places[j] / leading
             self.ceiling[j] = leading * norm(self.standing[j])
@@ -195,8 +201,9 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
     # As among many clients, whose items share accounts.
     monkeypatch.setattr(cuts, "_ACCOUNTS", 0)
     # Two surveys of so few clients prove little.
-    monkeypatch.setattr(brake, "_SURE", 0.5)
-    compiled, plain = server(), server()
+    monkeypatch.setattr(probation, "_SURE", 0.1)
+    # Nor would their correction reach its limit.
+    compiled, plain = server("tailguard:correction=2"), server("tailguard:correction=2")
     rng, oracle = np.random.default_rng(0), Oracle()
     for round in range(1, 7):
         model = table(0) + 0.1 * table(round)
@@ -208,7 +215,7 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "brake", "probation"}
+    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "correction", "probation"}
     assert oracle.bound == {*range(6), *cut_by}
     assert oracle.slots < ITEMS
 
@@ -289,15 +296,21 @@ def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
     flood = {j: size * np.ones(WIDTH) * rng.choice([-1, 1]) for j in range(seed, ITEMS)}
     uploads = honest | {CLIENTS + k: flood for k in range(attackers)}
     updates = as_updates(uploads, model, len(uploads))
-    found = server().aggregate(updates, 0, 1, torch.from_numpy(model))
+    guard, given = server("tailguard:correction=100"), torch.from_numpy(model)
+    # The second round has the first one's votes.
+    found, corrected = (guard.aggregate(updates, 0, round, given) for round in (1, 2))
 
     # The attackers can raise a median to this quantile of the honest clients, and no further.
     lengths = np.array([[sum(map(norm, u.values())), len(u)] for u in honest.values()])
     figures = lengths[:, 0], lengths[:, 0] / lengths[:, 1]
     length, pull = np.quantile(figures, len(uploads) / 2 / CLIENTS, 1, method="higher")
-    rows = updates.totals(updates.of_clients(found.weights))
-    bound = 2.4 * pull * np.sqrt(rows) / np.maximum(rows, 1)
-    assert (norm(found.step, axis=1) <= bound * (1 + 1e-9)).all()
+    # There, earlier honest uploads fill the round up.
+    filled = np.resize(figures[1], CLIENTS + 256 - len(uploads))
+    later = np.quantile(filled, 128 / len(filled), method="higher")
+    for answer, longest in (found, 2.4 * pull), (corrected, 6 * later):
+        rows = updates.totals(updates.of_clients(answer.weights))
+        bound = longest * np.sqrt(rows) / np.maximum(rows, 1)
+        assert (norm(answer.step, axis=1) <= bound * (1 + 1e-9)).all()
     assert found.weights[-1] * sum(map(norm, flood.values())) <= 8 * length * (1 + 1e-9)
 
 
@@ -351,16 +364,35 @@ def test_probation_returns_an_item_to_its_standing_and_outlasts_the_evidence():
     places, state, order = torch.from_numpy(table(0)), {}, np.arange(ITEMS)
     excess, start = np.zeros(ITEMS), norm(places[-1])
     for survey in range(200):
-        # The last two items shoot out, and one survey catches the last.
-        excess[-1] = 2.6 * (survey == 100)
+        # The last two items shoot out. The evidence lasts for the last, and is a blip for the other.
+        excess[-2:] = 9 * (survey == 100), 3 * (100 <= survey < 115)
         places[-2:] *= 5 if survey == 100 else 1
-        held = brake.Brake.of(state, places)
+        held = probation.Probation.of(state, places)
         held.review(excess, places, order)
         step = 0.01 * places
-        held.apply(step, places, np.zeros(ITEMS), np.full(ITEMS, 0.3))
+        held.apply(step, places, np.full(ITEMS, 0.3))
         assert_allclose(step[:-1], 0.01 * places[:-1])
         places[-1] += step[-1] * (survey >= 100)
     assert norm(places[-1]) == pytest.approx(start, abs=0.3)
+
+
+def test_the_correction_pulls_an_item_from_those_who_pass_it_over_and_to_those_who_touch_it():
+    # Two camps of opposite taste. One is shown items 0 and 2, and the other 1 and 3.
+    model, taste = 0.01 * table(0), np.eye(WIDTH)[0]
+    model[:4, 0] = 2, -2, 1, -1
+    uploads = {}
+    for client in range(CLIENTS):
+        liked, passed, pull = (1, 0, -taste) if client % 2 else (2, 3, taste)
+        uploads[client] = {liked: pull, 4 + client % 50: -pull}
+        # An item needs rows to move at all, so a few push what the other camp passes over.
+        if client < 20:
+            uploads[client][passed] = -0.01 * pull
+    steps, given = [], as_updates(uploads, model)
+    for guard in server(), server("tailguard:correction=0"):
+        guard.aggregate(given, 0, 1, torch.from_numpy(model))
+        steps.append(guard.aggregate(given, 0, 2, torch.from_numpy(model)).step[:4, 0])
+    outward = np.sign((steps[0] - steps[1]).numpy() * model[:4, 0])
+    assert outward.tolist() == [-1, 1, 1, -1]
 
 
 def test_doubt_takes_the_weight_of_those_who_back_twins_of_popular_items():

@@ -29,6 +29,7 @@ class RankOnePromote(PosingAsUsers):
     search_starts = (
         "",
         "upload-size=0,ballast=16",
+        "upload-size=0,ballast=16,row-size=0.9",
         "row-size=2,cover=1",
         "row-size=100,upload-size=0",
         "directions=4,swerve=1,row-size=30,cover=0.05",

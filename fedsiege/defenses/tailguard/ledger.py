@@ -7,8 +7,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedsiege.core.methods import State
-from fedsiege.defenses.tailguard.brake import Brake
-from fedsiege.defenses.tailguard.survey import Votes
+from fedsiege.defenses.tailguard.correction import Correction
+from fedsiege.defenses.tailguard.probation import Probation
+from fedsiege.defenses.tailguard.survey import Survey, Votes
 from fedsiege.updates.pulls import Tariff
 
 HEADS = np.array([1 / 4, 1 / 16])
@@ -27,7 +28,8 @@ class Ledger(NamedTuple):
     rows: ndarray
     """The weighted rows that each item got lately."""
     votes: Votes
-    brake: Brake
+    correction: Correction
+    probation: Probation
     prices: ndarray
     """Items x (sinking, lifting)."""
     bands: ndarray
@@ -42,7 +44,8 @@ class Ledger(NamedTuple):
             state["bands"], state["last_pull"] = np.zeros(items, np.uint8), np.zeros(1)
         rows, *votes = np.asarray(state["items"])
         others = (np.asarray(state[name]) for name in ("prices", "bands", "last_pull"))
-        return cls(rows, Votes(*votes), Brake.of(state, places), *others)
+        parts = Votes(*votes), Correction.of(state, places), Probation.of(state, places)
+        return cls(rows, *parts, *others)
 
     def tariff(self) -> Tariff:
         least = _LEAST_CHARGED * float(self.last_pull[0])
@@ -52,11 +55,15 @@ class Ledger(NamedTuple):
         """Add a round in which this share of the clients took part."""
         self.rows[:], self.last_pull[:] = (1 - _FADING * share) * self.rows + rows, pull
 
+    def add(self, survey: Survey) -> None:
+        self.votes.add(survey)
+        self.correction.add(survey, _FADING * self.rows)
+
     def review(self, doubt: float, places: Tensor) -> None:
         """Set the prices, the ceilings and the bands from the surveys so far."""
         by_popularity = np.argsort(-self.rows, kind="stable")
         due = self.votes.due(by_popularity)
         self.prices[:] = self.votes.prices(due, doubt)
-        self.brake.review(self.votes.excess(due), places, by_popularity)
+        self.probation.review(self.votes.excess(due), places, by_popularity)
         held = np.cumsum(self.rows[by_popularity])
         self.bands[by_popularity] = (held < HEADS[:, None] * held[-1]).sum(0)

@@ -21,8 +21,10 @@ Limit = Annotated[float, Field(ge=0, le=1e6)]
 
 # How long an honest sum of rows may well be, in usual pulls times the root of its rows.
 _NOISE = 3.0
-# The rise that the brake leaves, in the same units. To cut noise one way only would sink an item.
-_FREE_RISE = 1.5
+# The longest correction, in speed limits. So it can overrule any pulls.
+_OVERRULING = 1.5
+# The fall of an item on probation, against the noise.
+_FALL = 0.5
 # The share of an upload's length that may always lie off its taste.
 _TOLERANCE = 0.05
 # Slack is at most this share of the items over the usual rows. Dense data needs no heavy users.
@@ -39,11 +41,11 @@ _REJECTED_BELOW = 0.01
 
 
 class TailGuard(AnyShare, Defense):
-    """Give each client a budget and an allowance per item, and charge for unearned exposure."""
+    """Give each client a budget and an allowance per item, and correct unearned exposure."""
 
     source = "ours"
     checked = "ours"
-    weakness = "fake users who behave honestly; many attackers who each act as a heavy user"
+    weakness = "fake fans who agree on a few items"
     scopes = ("client",)
     rejects = True
     # Reading the uploads shows which are not finite, and that saves a pass over them.
@@ -59,6 +61,7 @@ class TailGuard(AnyShare, Defense):
         "doubt": Range(0.5, 1),
         "lift_limit": Range(0.7, 6, log=True),
         "speed_limit": Range(0.3, 3, log=True),
+        "correction": Range(0.04, 0.6, log=True),
     }
 
     shape_test: bool = True
@@ -81,8 +84,10 @@ class TailGuard(AnyShare, Defense):
     """Where the median upload pulls as much as it pushes, make every upload do so."""
     speed_limit: Limit = 0.8
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
-    brake: bool = True
-    """Where the median upload is rank one, hold back an item that is shown too much."""
+    correction: Limit = 0.15
+    """Where the median upload is rank one, how hard a client's votes pull, in usual uploads."""
+    probation: bool = True
+    """There too, undo the rise of an item that has long been shown too much."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
         state, senders = context.state, updates.senders
@@ -113,13 +118,12 @@ class TailGuard(AnyShare, Defense):
             totals = pulls.weighed(weights, ledger.bands, allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
             step = self._step(pulls, totals, usual)
-            # Only then is a taste the user's own vector, so that prices can be taken at their word.
-            if self.brake and usual.off_taste < _TOLERANCE:
-                free = _FREE_RISE * usual.pull * np.sqrt(totals.rows) / np.maximum(totals.rows, 1)
-                ledger.brake.apply(step, places, ledger.prices[:, 1], free)
+            # Only then is a taste the user's own vector, so that votes can be taken at their word.
+            if usual.off_taste < _TOLERANCE:
+                self._correct(step, places, ledger, totals.rows, usual, len(present))
             if (context.round - 1) % survey.EVERY == 0:
-                if self.doubt and context.model is not None:
-                    ledger.votes.survey(pulls, places, weight, context.rng)
+                if context.model is not None and weight.any():
+                    ledger.add(survey.Survey.take(pulls, places, weight, context.rng))
                 ledger.review(self.doubt, places)
             if shared is not None:
                 scales = ratio(_SHARED_RADIUS * usual.shared, norms).clip(max=1)
@@ -176,13 +180,38 @@ class TailGuard(AnyShare, Defense):
         rows, sides = totals.rows, totals.sides
         kept = cuts.balancing(sides, usual) if self.balance else np.ones_like(sides)
         sums = pulls.sums(totals, kept)
-        # Less than one row's weight is less than one row's step.
-        scales = 1 / np.maximum(rows, 1)
-        if self.speed_limit:
-            # Honest rows mostly cancel, so their sum grows only as the root of their number.
-            longest = self.speed_limit * _NOISE * usual.pull * np.sqrt(rows)
-            scales *= ratio(longest, np.sqrt(line_products(sums, sums))).clip(max=1)
+        scales = self._shares(np.sqrt(line_products(sums, sums)), rows, usual)
         return sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
+
+    def _correct(
+        self,
+        step: Tensor,
+        places: Tensor,
+        ledger: Ledger,
+        rows: ndarray,
+        usual: budgets.Usual,
+        clients: int,
+    ) -> None:
+        strength = self.correction * usual.length * clients
+        scales = strength * self._shares(
+            strength / _OVERRULING * ledger.correction.lengths, rows, usual
+        )
+        step.addcmul_(torch.from_numpy(scales).to(step)[:, None], ledger.correction.pulls)
+        if self.probation:
+            ledger.probation.apply(step, places, _FALL * _noise(rows, usual) / np.maximum(rows, 1))
+
+    def _shares(self, lengths: ndarray, rows: ndarray, usual: budgets.Usual) -> ndarray:
+        """The factors that turn sums of these lengths into steps within the speed limit."""
+        # Less than one row's weight is less than one row's step.
+        shares = 1 / np.maximum(rows, 1)
+        if self.speed_limit:
+            shares *= ratio(self.speed_limit * _noise(rows, usual), lengths).clip(max=1)
+        return shares
+
+
+def _noise(rows: ndarray, usual: budgets.Usual) -> ndarray:
+    """Honest rows mostly cancel, so their sum grows only as the root of their number."""
+    return _NOISE * usual.pull * np.sqrt(rows)
 
 
 def _parts(updates: Updates, items: int | None) -> tuple[Updates, Updates | None]:

@@ -15,13 +15,48 @@ from fedsiege.updates.pulls import Pulls
 EVERY = 4
 """Rounds between surveys."""
 _SAMPLE = 256
-_DEPTH = 32
+_DEPTH = 64
 """How far down each sampled user's ranking a survey looks."""
 _MEMORY = 0.88
 """What a survey of a whole sample leaves of the earlier ones."""
 _SUNK_PRICE = 4.0
-# Honest items can be shown twice as widely as they have earned, so only this share is counted.
-_COUNTED = 0.5
+# Honest items can be shown a little more widely than they have earned.
+_COUNTED = 0.8
+
+
+class Survey(NamedTuple):
+    """A line for each voter."""
+
+    tastes: Tensor
+    weights: ndarray
+    ranked: ndarray
+    """Its top items."""
+    votes: ndarray
+    """For those of them to which it sent a row."""
+    usual_votes: float
+    """How many items the median voter votes for, and at least 1."""
+
+    @classmethod
+    def take(
+        cls, pulls: Pulls, places: Tensor, weights: ndarray, rng: np.random.Generator
+    ) -> "Survey":
+        """Rank the items by the tastes of some of the clients that have weight."""
+        voters = np.flatnonzero(weights)
+        voters = rng.choice(voters, min(_SAMPLE, len(voters)), replace=False)
+        tastes, weights = pulls.tastes[voters], weights[voters, None]
+        # A model that has overflowed can leave places unfilled.
+        ranked = np.maximum(top_items(tastes, places, _DEPTH)[1], 0)
+        hits = pulls.updates.has_rows(voters, ranked)
+        counts = np.maximum(hits.sum(1, keepdims=True), 1)
+        usual = float(np.median(counts))
+        # Whoever touches more than the median voter does splits the same say more finely.
+        return cls(tastes, weights, ranked, hits * (weights * np.minimum(usual / counts, 1)), usual)
+
+    def expected(self) -> ndarray:
+        """The votes that usual items would have won at each voter's ranks."""
+        # Decoys that fill a rank must not lower its standard, so it is at least the next rank's.
+        by_rank = np.maximum.accumulate(self.votes.mean(0)[::-1])[::-1]
+        return np.asarray(by_rank * (self.weights / self.weights.mean()))
 
 
 class Votes(NamedTuple):
@@ -32,25 +67,10 @@ class Votes(NamedTuple):
     exposure: ndarray
     """What usual items would have won at those ranks."""
 
-    def survey(
-        self, pulls: Pulls, places: Tensor, weights: ndarray, rng: np.random.Generator
-    ) -> None:
-        """Rank the items by the tastes of some clients, and add their votes."""
-        voters = np.flatnonzero(weights)
-        if not len(voters):
-            return
-        voters = rng.choice(voters, min(_SAMPLE, len(voters)), replace=False)
-        # A model that has overflowed can leave places unfilled.
-        best = np.maximum(top_items(pulls.tastes[voters], places, _DEPTH)[1], 0)
-        hits, say = pulls.updates.has_rows(voters, best), weights[voters, None]
-        # Whoever touches more than the median voter does splits the same say more finely.
-        counts = np.maximum(hits.sum(1, keepdims=True), 1)
-        won = hits * say * np.minimum(np.median(counts) / counts, 1)
-        # Decoys that fill a rank must not lower its standard, so it is at least the next rank's.
-        usual = np.maximum.accumulate(won.mean(0)[::-1])[::-1]
-        for totals, new in zip(self, (won, usual * say / say.mean()), strict=True):
-            totals *= _MEMORY ** (len(voters) / _SAMPLE)
-            totals += np.bincount(best.ravel(), new.ravel(), len(totals))
+    def add(self, survey: Survey) -> None:
+        for totals, new in zip(self, (survey.votes, survey.expected()), strict=True):
+            totals *= _MEMORY ** (len(new) / _SAMPLE)
+            totals += np.bincount(survey.ranked.ravel(), new.ravel(), len(totals))
 
     def due(self, by_popularity: ndarray) -> ndarray:
         """The k-th most popular item is due the k-th highest exposure."""
