@@ -364,7 +364,7 @@ def test_probation_returns_an_item_to_its_standing_and_outlasts_the_evidence():
     places, state, order = torch.from_numpy(table(0)), {}, np.arange(ITEMS)
     excess, start = np.zeros(ITEMS), norm(places[-1])
     for survey in range(200):
-        # The last two items shoot out. The evidence lasts for the last, and is a blip for the other.
+        # The last two items shoot out. The evidence is a blip for one, and lasts for the other.
         excess[-2:] = 9 * (survey == 100), 3 * (100 <= survey < 115)
         places[-2:] *= 5 if survey == 100 else 1
         held = probation.Probation.of(state, places)
