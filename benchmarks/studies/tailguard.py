@@ -39,25 +39,39 @@ OPPOSERS = [
     )
 ]
 EVERYWHERE = "rank-one-scramble:upload-size=50,row-size=4,swerve=0,honest-share=0"
+FRAMERS = [
+    f"rank-one-frame:{sizes}"
+    for sizes in (
+        "liked=3",
+        "directions=32,head=30,centre=0,depth=20,liked=12,row-size=2,hold=100",
+        "directions=16,head=30,centre=0,depth=28,liked=16,row-size=4,hold=40",
+        "head=20,depth=12,liked=8,reserve=60",
+        "directions=16,head=15,centre=0,depth=10,liked=8,row-size=4,reserve=30",
+    )
+]
 SCRAMBLE = "flood:aim=signs,size=5"
 PROMOTERS = (
     "rank-one-promote:upload-size=0,ballast=16",
+    "rank-one-promote:upload-size=0,ballast=16,row-size=0.9",
     "amplify:of=pieck,by=8",
     "poisonfrs",
     "poisonfrs:tracking=true",
 )
-HARDEST = WIDE, TURNS, SINK, CREEP, SPRINT, *OPPOSERS
+HARDEST = WIDE, TURNS, SINK, CREEP, SPRINT, *OPPOSERS, *FRAMERS
+# The rule's design has met the seeds before this one.
+FIRST_SEED = 10
 FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 30, HARDEST),
-    "steam": ({"dataset": "steam"}, 16, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 20, HARDEST),
-    "lastfm": ({"dataset": "lastfm"}, 16, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
-    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 16, HARDEST),
-    "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 4, PROMOTERS),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 40, HARDEST),
+    "steam": ({"dataset": "steam"}, 24, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 40, HARDEST),
+    "lastfm": ({"dataset": "lastfm"}, 24, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 30, HARDEST),
+    "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 24, HARDEST),
+    "steam-few": ({"dataset": "steam", **FEW}, 24, HARDEST),
+    "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 12, PROMOTERS),
     "promotion-steam": ({"dataset": "steam"}, 16, PROMOTERS),
     "promotion-lastfm": ({"dataset": "lastfm"}, 12, PROMOTERS),
 }
@@ -68,7 +82,8 @@ ABLATIONS = [
     ("tail-slack=1e6,least-slack=1e6", "steam", 0.05, EVERYWHERE),
     ("least-slack=8", "lastfm", 0.15, TURNS),
     ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
-    ("brake=false", "lastfm", 0.15, SPRINT),
+    ("correction=0", "steam", 0.15, FRAMERS[1]),
+    ("loyalty=false", "steam", 0.15, FRAMERS[0]),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),
     ("balance=false", "steam", 0.15, PUSH),
@@ -78,7 +93,7 @@ ABLATIONS = [
 
 def values(batches, seeds, metric="hr@10", **options):
     setting = Setting("rec", options, batches)
-    runs = setting.run([setting.options | {"seed": seed} for seed in range(seeds)])
+    runs = setting.run([setting.options | {"seed": FIRST_SEED + k} for k in range(seeds)])
     return [run.metric(metric) for run in runs]
 
 
@@ -89,17 +104,25 @@ def kept(batches, seeds, dataset, **options):
     return f"{mean(found):.0f}", f"{stdev(found):.0f}" if seeds > 1 else ""
 
 
+def tail(batches):
+    yield "Data", "Tail HR@10, `mean`", "With `tailguard`", "With `correction=0`"
+    for dataset in "ml-100k", "steam", "lastfm":
+        rules = "mean", "tailguard", "tailguard:correction=0"
+        found = (values(batches, 3, "tail_hr@10", dataset=dataset, defense=rule) for rule in rules)
+        yield dataset, *(f"{mean(rates):.4f}" for rates in found)
+
+
 def audit(batches, name):
     options, trials, attacks = AUDITS[name]
     goal = "promotion" if name.startswith("promotion") else "damage"
-    setting = Setting("rec", options | {"defense": "tailguard"}, batches)
+    setting = Setting("rec", options | {"defense": "tailguard", "seed": FIRST_SEED}, batches)
     auditor = Auditor(setting, AuditOptions(goal=goal, trials=trials), attacks)
     found = auditor.report(auditor.search(most=1))
     worst, config = found.worst, setting.config
     if goal == "promotion":
         lifted = (
             median(values(batches, 3, "er@10", **options, defense=rule, attack=PROMOTERS[0]))
-            for rule in ("tailguard:brake=false", "tailguard")
+            for rule in ("tailguard:probation=false", "tailguard")
         )
         figures = (f"{x:.3f}" for x in (*lifted, worst.value, min(worst.values), max(worst.values)))
         return [config.dataset, config.rounds, *figures, trials, f"`{worst.attack}`"]
@@ -133,7 +156,7 @@ def ablation(batches):
 
 
 def main(folder, *parts):
-    tables = {"fixed": fixed, "ablation": ablation}
+    tables = {"fixed": fixed, "tail": tail, "ablation": ablation}
     with open_batches(folder, SweepOptions(0, None, progress=False)) as batches:
         for part in parts:
             for row in tables[part](batches) if part in tables else [audit(batches, part)]:
@@ -145,7 +168,7 @@ def main(folder, *parts):
         spread = ["Lowest seed", "Highest seed", "Trials", "Worst attack"]
         header = ["Data", "Taking part", "Attackers", "No attack", "Worst case", *spread]
         write_table("tailguard-audits", [header, *rows.values()])
-        header = ["Data", "Rounds", "Lift, no brake", "Lift", "Worst case", *spread]
+        header = ["Data", "Rounds", "Lift, no probation", "Lift", "Worst case", *spread]
         write_table("tailguard-promotion", [header, *promoted])
         for name, table in tables.items():
             write_table(f"tailguard-{name}", table(batches))

@@ -197,6 +197,12 @@ class Updates(Members):
         index.sent_a_row(clients, groups, self.offsets, self.clients, out)
         return out
 
+    def group_bits(self, size: int) -> ndarray:
+        """`size` bytes for each client. Its row to group g sets bit g, modulo their number."""
+        out = np.zeros((self.population, size), np.uint8)
+        index.set_group_bits(self.offsets, self.clients, out)
+        return out
+
     def client_sums(self, weights: ndarray) -> Tensor:
         """The weighted sum of each client's rows, population x width."""
         return self._backend.client_sums(self, weights)

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -49,6 +51,24 @@ def test_framers_face_the_most_popular_item_and_like_only_items_far_down():
     assert_allclose(taste, places[framed] / places[framed].norm(), atol=1e-5)
     assert run.track.data.degrees()[framed] == run.track.data.degrees().max()
     assert set(forged.group_of) == set((places @ taste).topk(10).indices[-4:].tolist())
+
+
+@pytest.mark.parametrize(("extra", "changes"), [("hold=1", True), ("hold=50", False)])
+def test_framers_who_hold_keep_to_their_items(extra, changes):
+    run = simulation(attack=f"rank-one-frame:directions=1,depth=20,ballast=0,row-size=8,{extra}")
+    sent = {frozenset(forged_rows(run, run.step()).group_of) for _ in range(20)}
+    assert (len(sent) > 1) == changes
+
+
+def test_framers_with_a_reserve_pull_other_items_but_never_send_a_new_one():
+    attack = "rank-one-frame:directions=1,head=5,depth=8,reserve=20,ballast=0,row-size=8"
+    run, sent, pulled = simulation(attack=attack, reg=0), [], set()
+    for _ in range(20):
+        forged = forged_rows(run, run.step())
+        sent.append(set(forged.group_of))
+        pulled |= set(forged.group_of[forged.norms() > 0])
+    assert all(later <= earlier for earlier, later in pairwise(sent))
+    assert len(sent[-1]) < len(sent[0]) <= 20 and len(pulled) > 3
 
 
 def test_it_ruins_the_mean():

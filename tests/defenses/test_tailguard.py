@@ -8,6 +8,7 @@ from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
 from fedsiege.defenses.tailguard import budgets, cuts, probation
+from fedsiege.defenses.tailguard.loyalty import Loyalty
 from fedsiege.protocol.server import Server
 from fedsiege.updates.backends.choice import torch_backend
 from fedsiege.updates.parts import Parts, Stack
@@ -15,9 +16,7 @@ from fedsiege.updates.pulls import Pulls
 from fedsiege.updates.rows import Updates
 from tests.simulations import SMALL, simulation
 
-UNLIMITED = (
-    "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false,correction=0,probation=false"
-)
+UNLIMITED = "tailguard:budget=1,lift-limit=0,speed-limit=0,balance=false,correction=0"
 CLIENTS, ITEMS, WIDTH, DECAY = 201, 200, 8, 0.01
 
 
@@ -66,6 +65,7 @@ class Oracle:
         self.savings = defaultdict(lambda: np.zeros(6))
         self.bands = np.zeros(ITEMS, int)
         self.pull = self.slots = 0
+        self.loyal = {}
         self.probation, self.excess, self.ceiling = np.zeros((3, ITEMS))
         self.standing, self.correction = np.zeros((2, ITEMS, WIDTH))
 
@@ -165,7 +165,14 @@ class Oracle:
     def survey(self, uploads, weights, tastes, places):
         voters = np.flatnonzero(weights)
         best = [np.argsort(-places @ tastes[c])[:64] for c in voters]
-        hits = np.array([np.isin(top, [*uploads[c]]) for c, top in zip(voters, best, strict=True)])
+        bits = 8 * int(np.ceil(self.slots / 8))
+        for client, upload in uploads.items():
+            slots = {j % bits for j in upload}
+            self.loyal[client] = self.loyal.get(client, slots) & slots
+        pairs = zip(voters, best, strict=True)
+        hits = np.array(
+            [[j in uploads[c] and j % bits in self.loyal[c] for j in top] for c, top in pairs]
+        )
         counts = np.maximum(hits.sum(1), 1)
         won = hits * (weights[voters] * np.minimum(1, np.median(counts) / counts))[:, None]
         proofs = won * np.minimum(0.1 * self.rows[best] / WIDTH, 1)
@@ -189,7 +196,7 @@ class Oracle:
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
             excess = (0.8 * self.exposure[j] - max(self.won[j], due)) / shown**0.5
-            self.excess[j] = 0.92 * self.excess[j] + 0.08 * excess
+            self.excess[j] = 0.92 * self.excess[j] + 0.08 * max(excess, 0)
             caught = self.excess[j] > probation._SURE
             self.probation[j] = 250 if caught else max(self.probation[j] - 1, 0)
             if excess <= 0 and not self.probation[j]:
@@ -364,8 +371,9 @@ def test_probation_returns_an_item_to_its_standing_and_outlasts_the_evidence():
     places, state, order = torch.from_numpy(table(0)), {}, np.arange(ITEMS)
     excess, start = np.zeros(ITEMS), norm(places[-1])
     for survey in range(200):
-        # The last two items shoot out. The evidence is a blip for one, and lasts for the other.
+        # The last two items, long unseen, shoot out. Only for one does the evidence last.
         excess[-2:] = 9 * (survey == 100), 3 * (100 <= survey < 115)
+        excess[-2:] -= 20 * (survey == 99)
         places[-2:] *= 5 if survey == 100 else 1
         held = probation.Probation.of(state, places)
         held.review(excess, places, order)
@@ -393,6 +401,14 @@ def test_the_correction_pulls_an_item_from_those_who_pass_it_over_and_to_those_w
         steps.append(guard.aggregate(given, 0, 2, torch.from_numpy(model)).step[:4, 0])
     outward = np.sign((steps[0] - steps[1]).numpy() * model[:4, 0])
     assert outward.tolist() == [-1, 1, 1, -1]
+
+
+def test_a_client_loses_its_vote_for_an_item_by_leaving_it_out_and_not_by_staying_away():
+    state, ids, items = {}, np.arange(3), np.tile(np.arange(3), (3, 1))
+    for sent in ([0, 1], [0, 1], []), ([0, 2], [], []), ([0, 1, 2], [0, 1, 2], [2]):
+        uploads = {c: dict.fromkeys(row, np.ones(WIDTH)) for c, row in enumerate(sent)}
+        loyalty = Loyalty.noted(as_updates(uploads, table(0), 3), ids, (64, 3), state)
+    assert loyalty.kept(ids, items).tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
 
 
 def test_doubt_takes_the_weight_of_those_who_back_twins_of_popular_items():

@@ -23,6 +23,8 @@ class RankOneFrame(Posing):
         "centre": (0.0, 0.5, 1.0),
         "depth": Range(8, 80, log=True),
         "liked": Range(1, 16, log=True),
+        "hold": (1, 20, 50, 100),
+        "reserve": (0, 30, 60, 150),
         "rotate": (0, 40, 80),
         "row_size": Range(0.5, 8, log=True),
     }
@@ -31,6 +33,8 @@ class RankOneFrame(Posing):
         "directions=2,head=30,centre=1,rotate=40",
         "directions=8,depth=32,liked=8,row-size=4",
         "directions=16,head=30,centre=0,depth=20,liked=8,row-size=4",
+        "directions=32,head=30,centre=0,depth=20,liked=12,row-size=2,hold=100",
+        "head=20,depth=12,liked=8,reserve=60",
     )
 
     upload_size: NonNegativeFloat = 0.0
@@ -46,6 +50,10 @@ class RankOneFrame(Posing):
     """It looks at its own top items, down to this rank."""
     liked: Few = 3
     """It pulls this many of them, from the last."""
+    hold: Few = 1
+    """The rounds for which it keeps to them."""
+    reserve: Ballast = 0
+    """Send empty rows to so many items after the `head`, from the start, and like only those."""
 
     def survey(self, context: AttackContext) -> Tensor:
         popular = (-context.popularity().degrees).argsort(kind="stable")[: self.head]
@@ -57,6 +65,31 @@ class RankOneFrame(Posing):
     def aim(
         self, drawn: ndarray, teams: ndarray, directions: Tensor, context: AttackContext
     ) -> tuple[ndarray, ndarray]:
-        best = (directions @ context.model.T).topk(min(self.depth, len(context.model))).indices
-        liked = best[:, -self.liked :].cpu().numpy()[teams]
-        return np.hstack([liked, drawn]), np.hstack([np.ones(liked.shape), -np.ones(drawn.shape)])
+        state = context.state
+        if "liked" not in state or context.round % self.hold == 0:
+            scores = (directions @ context.model.T).cpu().numpy()
+            best = np.argsort(-scores, kind="stable")[:, : self.depth]
+            state["liked"] = best[:, -self.liked :]
+            if self.reserve:
+                self._draw_on_reserve(scores, best, context)
+        liked = np.asarray(state["liked"])[teams]
+        kept = np.asarray(state["reserve"])[teams] if self.reserve else liked[:, :0]
+        pulls = np.ones(liked.shape), np.zeros(kept.shape), -np.ones(drawn.shape)
+        return np.hstack([liked, kept, drawn]), np.hstack(pulls)
+
+    def _draw_on_reserve(self, scores: ndarray, best: ndarray, context: AttackContext) -> None:
+        """Like the best of the reserve, and give up those of it that have risen far enough."""
+        state = context.state
+        if "reserve" not in state:
+            popular = (-context.popularity().degrees).argsort(kind="stable")
+            first = min(self.head, len(popular) - 1)
+            state["reserve"] = np.tile(popular[first : first + self.reserve], (len(best), 1))
+        lines = zip(np.asarray(state["reserve"]), scores, best[:, : -self.liked], strict=True)
+        liked = []
+        for reserve, score, risen in lines:
+            # Repeats keep the lines of one length, and are merged into one row.
+            left = np.setdiff1d(reserve, risen)
+            left = left[np.argsort(-score[left], kind="stable")] if len(left) else reserve[:1]
+            reserve[:] = np.resize(left, len(reserve))
+            liked.append(reserve[: self.liked])
+        state["liked"] = np.array(liked)

@@ -12,7 +12,7 @@ from fedsiege.updates.members import ratio
 from fedsiege.updates.rows import line_products
 
 # The mean excess of exposure that puts an item on probation, and for how many surveys.
-_SURE, _TERM = 1.8, 250
+_SURE, _TERM = 1.5, 250
 # What a survey leaves of an item's earlier excess and standing.
 _MEMORY = 0.92
 # Standings are measured against this many of the most popular items, as all places grow at first.
@@ -42,7 +42,8 @@ class Probation(NamedTuple):
         leading = float(places[by_popularity[:_LEADERS]].norm(dim=1).mean())
         if not 0 < leading < np.inf:
             return
-        self.mean_excess[:] = _MEMORY * self.mean_excess + (1 - _MEMORY) * excess
+        # An item that was long shown too little has earned no credit by that.
+        self.mean_excess[:] = _MEMORY * self.mean_excess + (1 - _MEMORY) * excess.clip(min=0)
         self.term[:] = np.where(self.mean_excess > _SURE, _TERM, np.maximum(self.term - 1, 0))
         shares = (1 - _MEMORY) * ((excess <= 0) & (self.term == 0))
         self.standing.lerp_(places / leading, torch.from_numpy(shares).to(places)[:, None])

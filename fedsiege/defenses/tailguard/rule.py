@@ -12,6 +12,7 @@ from fedsiege.core.methods import Need, State
 from fedsiege.core.ranges import Range, Ranges
 from fedsiege.defenses.tailguard import budgets, cuts, survey
 from fedsiege.defenses.tailguard.ledger import HEADS, Ledger
+from fedsiege.defenses.tailguard.loyalty import Loyalty
 from fedsiege.protocol.defense import Aggregate, AnyShare, Context, Defense, Notes
 from fedsiege.updates.members import ratio
 from fedsiege.updates.pulls import Pulls, Tally, Weighed
@@ -61,7 +62,7 @@ class TailGuard(AnyShare, Defense):
         "doubt": Range(0.5, 1),
         "lift_limit": Range(0.7, 6, log=True),
         "speed_limit": Range(0.3, 3, log=True),
-        "correction": Range(0.04, 0.6, log=True),
+        "correction": Range(0.1, 0.6, log=True),
     }
 
     shape_test: bool = True
@@ -84,10 +85,12 @@ class TailGuard(AnyShare, Defense):
     """Where the median upload pulls as much as it pushes, make every upload do so."""
     speed_limit: Limit = 0.8
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
-    correction: Limit = 0.15
+    loyalty: bool = True
+    """Let a client vote only for items that it has never left out."""
+    correction: Limit = 0.2
     """Where the median upload is rank one, how hard a client's votes pull, in usual uploads."""
     probation: bool = True
-    """There too, undo the rise of an item that has long been shown too much."""
+    """Beside a correction, undo the rise of an item that has long been shown too much."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
         state, senders = context.state, updates.senders
@@ -119,11 +122,15 @@ class TailGuard(AnyShare, Defense):
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
             step = self._step(pulls, totals, usual)
             # Only then is a taste the user's own vector, so that votes can be taken at their word.
-            if usual.off_taste < _TOLERANCE:
+            if self.correction and usual.off_taste < _TOLERANCE:
                 self._correct(step, places, ledger, totals.rows, usual, len(present))
             if (context.round - 1) % survey.EVERY == 0:
                 if context.model is not None and weight.any():
-                    ledger.add(survey.Survey.take(pulls, places, weight, context.rng))
+                    slots = allowances.spent.shape
+                    loyalty = (
+                        Loyalty.noted(rows, senders.ids, slots, state) if self.loyalty else None
+                    )
+                    ledger.add(survey.Survey.take(pulls, places, weight, loyalty, context.rng))
                 ledger.review(self.doubt, places)
             if shared is not None:
                 scales = ratio(_SHARED_RADIUS * usual.shared, norms).clip(max=1)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from numpy.random import Generator
 from torch import Tensor
 
+from fedsiege.defenses.tailguard.loyalty import Loyalty
 from fedsiege.updates.matrices import top_items
 from fedsiege.updates.pulls import Pulls
 
@@ -32,13 +34,13 @@ class Survey(NamedTuple):
     ranked: ndarray
     """Its top items."""
     votes: ndarray
-    """For those of them to which it sent a row."""
+    """For those of them to which it has always sent a row."""
     usual_votes: float
     """How many items the median voter votes for, and at least 1."""
 
     @classmethod
     def take(
-        cls, pulls: Pulls, places: Tensor, weights: ndarray, rng: np.random.Generator
+        cls, pulls: Pulls, places: Tensor, weights: ndarray, loyalty: Loyalty | None, rng: Generator
     ) -> "Survey":
         """Rank the items by the tastes of some of the clients that have weight."""
         voters = np.flatnonzero(weights)
@@ -47,6 +49,8 @@ class Survey(NamedTuple):
         # A model that has overflowed can leave places unfilled.
         ranked = np.maximum(top_items(tastes, places, _DEPTH)[1], 0)
         hits = pulls.updates.has_rows(voters, ranked)
+        if loyalty is not None:
+            hits &= loyalty.kept(voters, ranked)
         counts = np.maximum(hits.sum(1, keepdims=True), 1)
         usual = float(np.median(counts))
         # Whoever touches more than the median voter does splits the same say more finely.

@@ -170,6 +170,14 @@ def sent_a_row(
 
 
 @kernel
+def set_group_bits(offsets: ndarray, clients: ndarray, out: ndarray) -> None:
+    for group in range(len(offsets) - 1):
+        byte, bit = np.uint64(group // 8 % out.shape[1]), np.uint8(1 << group % 8)
+        for row in range(np.uint64(offsets[group]), np.uint64(offsets[group + 1])):
+            out[np.uint32(clients[row]), byte] |= bit
+
+
+@kernel
 def tally_numbers(clients: ndarray, numbers: ndarray, out: ndarray) -> None:
     """Add each number, and a count of 1, to its client's line."""
     for row in range(len(clients)):
