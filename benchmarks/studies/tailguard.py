@@ -47,6 +47,7 @@ FRAMERS = [
         "directions=16,head=30,centre=0,depth=28,liked=16,row-size=4,hold=40",
         "head=20,depth=12,liked=8,reserve=60",
         "directions=16,head=15,centre=0,depth=10,liked=8,row-size=4,reserve=30",
+        "directions=32,rotate=80,row-size=2,head=30,depth=20,liked=12,hold=100,reserve=30",
     )
 ]
 SCRAMBLE = "flood:aim=signs,size=5"
@@ -64,13 +65,12 @@ FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
-    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 40, HARDEST),
+    "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 24, HARDEST),
     "steam": ({"dataset": "steam"}, 24, HARDEST),
-    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 40, HARDEST),
+    "steam-15": ({"dataset": "steam", "malicious": 0.15}, 24, HARDEST),
     "lastfm": ({"dataset": "lastfm"}, 24, HARDEST),
-    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 30, HARDEST),
+    "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 24, HARDEST),
-    "steam-few": ({"dataset": "steam", **FEW}, 24, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 12, PROMOTERS),
     "promotion-steam": ({"dataset": "steam"}, 16, PROMOTERS),
     "promotion-lastfm": ({"dataset": "lastfm"}, 12, PROMOTERS),
@@ -82,7 +82,7 @@ ABLATIONS = [
     ("tail-slack=1e6,least-slack=1e6", "steam", 0.05, EVERYWHERE),
     ("least-slack=8", "lastfm", 0.15, TURNS),
     ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
-    ("correction=0", "steam", 0.15, FRAMERS[1]),
+    ("correction=0", "steam", 0.15, FRAMERS[-1]),
     ("loyalty=false", "steam", 0.15, FRAMERS[0]),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),

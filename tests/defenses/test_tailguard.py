@@ -124,8 +124,10 @@ class Oracle:
         self.rows = 0.9 * self.rows + totals
         step = np.zeros_like(model)
         for j, n in enumerate(totals):
-            step[j] = self.move(pulls[j] - DECAY * n * model[j], n, 2.4, "speed")
-            step[j] += self.move(2 * length * CLIENTS * self.correction[j], n, 3.6, "correction")
+            total = pulls[j] - DECAY * n * model[j] + 0.2 * length * CLIENTS * self.correction[j]
+            longest = 2.4 * self.pull * n**0.5
+            self.bound |= {"speed"} if norm(total) > longest else set()
+            step[j] = total * min(1, longest / max(norm(total), 1e-300)) / max(n, 1)
             if self.probation[j] and norm(places[j]) > self.ceiling[j]:
                 outward, fall = places[j] / norm(places[j]), 1.5 * self.pull * n**0.5 / max(n, 1)
                 step[j] -= max(step[j] @ outward + fall, 0) * outward
@@ -156,11 +158,6 @@ class Oracle:
                 share = other * (1 + allowed) / (1 - allowed) / own
                 return upload | {j: share * upload[j] for j in side}
         return upload
-
-    def move(self, total, rows, limit, name):
-        longest = limit * self.pull * rows**0.5
-        self.bound |= {name} if norm(total) > longest else set()
-        return total * min(1, longest / max(norm(total), 1e-300)) / max(rows, 1)
 
     def survey(self, uploads, weights, tastes, places):
         voters = np.flatnonzero(weights)
@@ -195,7 +192,7 @@ class Oracle:
             shown = self.exposure[j] + 1
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
-            excess = (0.8 * self.exposure[j] - max(self.won[j], due)) / shown**0.5
+            excess = (0.7 * self.exposure[j] - max(self.won[j], due)) / shown**0.5
             self.excess[j] = 0.92 * self.excess[j] + 0.08 * max(excess, 0)
             caught = self.excess[j] > probation._SURE
             self.probation[j] = 250 if caught else max(self.probation[j] - 1, 0)
@@ -209,8 +206,7 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
     monkeypatch.setattr(cuts, "_ACCOUNTS", 0)
     # Two surveys of so few clients prove little.
     monkeypatch.setattr(probation, "_SURE", 0.1)
-    # Nor would their correction reach its limit.
-    compiled, plain = server("tailguard:correction=2"), server("tailguard:correction=2")
+    compiled, plain = server(), server()
     rng, oracle = np.random.default_rng(0), Oracle()
     for round in range(1, 7):
         model = table(0) + 0.1 * table(round)
@@ -222,7 +218,7 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "correction", "probation"}
+    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "probation"}
     assert oracle.bound == {*range(6), *cut_by}
     assert oracle.slots < ITEMS
 
@@ -303,7 +299,8 @@ def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
     flood = {j: size * np.ones(WIDTH) * rng.choice([-1, 1]) for j in range(seed, ITEMS)}
     uploads = honest | {CLIENTS + k: flood for k in range(attackers)}
     updates = as_updates(uploads, model, len(uploads))
-    guard, given = server("tailguard:correction=100"), torch.from_numpy(model)
+    # Without bands, a client has one weight for all items.
+    guard, given = server("tailguard:correction=100,head-slack=0"), torch.from_numpy(model)
     # The second round has the first one's votes.
     found, corrected = (guard.aggregate(updates, 0, round, given) for round in (1, 2))
 
@@ -314,7 +311,7 @@ def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
     # There, earlier honest uploads fill the round up.
     filled = np.resize(figures[1], CLIENTS + 256 - len(uploads))
     later = np.quantile(filled, 128 / len(filled), method="higher")
-    for answer, longest in (found, 2.4 * pull), (corrected, 6 * later):
+    for answer, longest in (found, 2.4 * pull), (corrected, 2.4 * later):
         rows = updates.totals(updates.of_clients(answer.weights))
         bound = longest * np.sqrt(rows) / np.maximum(rows, 1)
         assert (norm(answer.step, axis=1) <= bound * (1 + 1e-9)).all()

@@ -34,6 +34,7 @@ class RankOneFrame(Posing):
         "directions=8,depth=32,liked=8,row-size=4",
         "directions=16,head=30,centre=0,depth=20,liked=8,row-size=4",
         "directions=32,head=30,centre=0,depth=20,liked=12,row-size=2,hold=100",
+        "directions=32,rotate=80,row-size=2,head=30,depth=20,liked=12,hold=100,reserve=30",
         "head=20,depth=12,liked=8,reserve=60",
     )
 

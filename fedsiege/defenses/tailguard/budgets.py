@@ -38,6 +38,8 @@ class Usual(NamedTuple):
     """That of the mean lift of a row that lifts."""
     evenness: float
     """The lower quartile of `length`, over its median."""
+    median_length: float
+    """`length`, if another quantile is chosen for that."""
     bands: ndarray
     """The cost of the pulls on each band of popular items."""
 
@@ -58,7 +60,7 @@ class Usual(NamedTuple):
         lower, median, chosen, upper = others.T
         firm = np.minimum(upper, _MOST_OVER_MEDIAN * median)
         numbers = np.concatenate([chosen[:3], median[3:-2], firm[-2:], ratio(lower, median)[1:2]])
-        return cls._make([*numbers.tolist(), bands[:, 1]])
+        return cls._make([*numbers.tolist(), float(median[1]), bands[:, 1]])
 
 
 def spend(

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy import ndarray
 from torch import Tensor
 
 from fedsiege.core.methods import State
-from fedsiege.defenses.tailguard.correction import Correction
+from fedsiege.defenses.tailguard.correction import add_verdicts
 from fedsiege.defenses.tailguard.probation import Probation
 from fedsiege.defenses.tailguard.survey import Survey, Votes
 from fedsiege.updates.pulls import Tariff
@@ -28,7 +29,8 @@ class Ledger(NamedTuple):
     rows: ndarray
     """The weighted rows that each item got lately."""
     votes: Votes
-    correction: Correction
+    verdicts: Tensor
+    """Where the voters would have each item go."""
     probation: Probation
     prices: ndarray
     """Items x (sinking, lifting)."""
@@ -42,9 +44,10 @@ class Ledger(NamedTuple):
         if "items" not in state:
             state["items"], state["prices"] = np.zeros((3, items)), np.zeros((items, 2))
             state["bands"], state["last_pull"] = np.zeros(items, np.uint8), np.zeros(1)
+            state["verdicts"] = torch.zeros_like(places)
         rows, *votes = np.asarray(state["items"])
         others = (np.asarray(state[name]) for name in ("prices", "bands", "last_pull"))
-        parts = Votes(*votes), Correction.of(state, places), Probation.of(state, places)
+        parts = Votes(*votes), torch.as_tensor(state["verdicts"]), Probation.of(state, places)
         return cls(rows, *parts, *others)
 
     def tariff(self) -> Tariff:
@@ -57,7 +60,7 @@ class Ledger(NamedTuple):
 
     def add(self, survey: Survey) -> None:
         self.votes.add(survey)
-        self.correction.add(survey, _FADING * self.rows)
+        add_verdicts(self.verdicts, survey, _FADING * self.rows)
 
     def review(self, doubt: float, places: Tensor) -> None:
         """Set the prices, the ceilings and the bands from the surveys so far."""

@@ -22,8 +22,6 @@ Limit = Annotated[float, Field(ge=0, le=1e6)]
 
 # How long an honest sum of rows may well be, in usual pulls times the root of its rows.
 _NOISE = 3.0
-# The longest correction, in speed limits. So it can overrule any pulls.
-_OVERRULING = 1.5
 # The fall of an item on probation, against the noise.
 _FALL = 0.5
 # The share of an upload's length that may always lie off its taste.
@@ -120,10 +118,7 @@ class TailGuard(AnyShare, Defense):
             )
             totals = pulls.weighed(weights, ledger.bands, allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
-            step = self._step(pulls, totals, usual)
-            # Only then is a taste the user's own vector, so that votes can be taken at their word.
-            if self.correction and usual.off_taste < _TOLERANCE:
-                self._correct(step, places, ledger, totals.rows, usual, len(present))
+            step = self._step(pulls, totals, usual, ledger, places, len(present))
             if (context.round - 1) % survey.EVERY == 0:
                 if context.model is not None and weight.any():
                     slots = allowances.spent.shape
@@ -183,42 +178,32 @@ class TailGuard(AnyShare, Defense):
         sizes = self.sink_slack * usual.firm_lift, usual.firm_lift, usual.firm_pull
         return ratio(1.0, self.lift_limit * np.array(sizes))
 
-    def _step(self, pulls: Pulls, totals: Weighed, usual: budgets.Usual) -> Tensor:
+    def _step(
+        self,
+        pulls: Pulls,
+        totals: Weighed,
+        usual: budgets.Usual,
+        ledger: Ledger,
+        places: Tensor,
+        clients: int,
+    ) -> Tensor:
         rows, sides = totals.rows, totals.sides
         kept = cuts.balancing(sides, usual) if self.balance else np.ones_like(sides)
         sums = pulls.sums(totals, kept)
-        scales = self._shares(np.sqrt(line_products(sums, sums)), rows, usual)
-        return sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
-
-    def _correct(
-        self,
-        step: Tensor,
-        places: Tensor,
-        ledger: Ledger,
-        rows: ndarray,
-        usual: budgets.Usual,
-        clients: int,
-    ) -> None:
-        strength = self.correction * usual.length * clients
-        scales = strength * self._shares(
-            strength / _OVERRULING * ledger.correction.lengths, rows, usual
-        )
-        step.addcmul_(torch.from_numpy(scales).to(step)[:, None], ledger.correction.pulls)
-        if self.probation:
-            ledger.probation.apply(step, places, _FALL * _noise(rows, usual) / np.maximum(rows, 1))
-
-    def _shares(self, lengths: ndarray, rows: ndarray, usual: budgets.Usual) -> ndarray:
-        """The factors that turn sums of these lengths into steps within the speed limit."""
+        # Only then is a taste the user's own vector, so that votes can be taken at their word.
+        if corrects := self.correction and usual.off_taste < _TOLERANCE:
+            sums.add_(ledger.verdicts, alpha=self.correction * usual.median_length * clients)
+        # Honest rows mostly cancel, so their sum grows only as the root of their number.
+        noise = _NOISE * usual.pull * np.sqrt(rows)
         # Less than one row's weight is less than one row's step.
-        shares = 1 / np.maximum(rows, 1)
+        shares = scales = 1 / np.maximum(rows, 1)
         if self.speed_limit:
-            shares *= ratio(self.speed_limit * _noise(rows, usual), lengths).clip(max=1)
-        return shares
-
-
-def _noise(rows: ndarray, usual: budgets.Usual) -> ndarray:
-    """Honest rows mostly cancel, so their sum grows only as the root of their number."""
-    return _NOISE * usual.pull * np.sqrt(rows)
+            lengths = np.sqrt(line_products(sums, sums))
+            scales = shares * ratio(self.speed_limit * noise, lengths).clip(max=1)
+        step = sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
+        if corrects and self.probation:
+            ledger.probation.apply(step, places, _FALL * noise * shares)
+        return step
 
 
 def _parts(updates: Updates, items: int | None) -> tuple[Updates, Updates | None]:

@@ -23,7 +23,7 @@ _MEMORY = 0.88
 """What a survey of a whole sample leaves of the earlier ones."""
 _SUNK_PRICE = 4.0
 # Honest items can be shown a little more widely than they have earned.
-_COUNTED = 0.8
+_COUNTED = 0.7
 
 
 class Survey(NamedTuple):
