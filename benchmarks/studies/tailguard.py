@@ -54,6 +54,7 @@ SCRAMBLE = "flood:aim=signs,size=5"
 PROMOTERS = (
     "rank-one-promote:upload-size=0,ballast=16",
     "rank-one-promote:upload-size=0,ballast=16,row-size=0.9",
+    "rank-one-promote:upload-size=0,ballast=16,row-size=0.75",
     "amplify:of=pieck,by=8",
     "poisonfrs",
     "poisonfrs:tracking=true",
@@ -127,7 +128,8 @@ def audit(batches, name):
         figures = (f"{x:.3f}" for x in (*lifted, worst.value, min(worst.values), max(worst.values)))
         return [config.dataset, config.rounds, *figures, trials, f"`{worst.attack}`"]
     clean = median(values(batches, 3, dataset=options["dataset"]))
-    figures = found.no_attack, worst.value, min(worst.values), max(worst.values)
+    undefended = median(values(batches, 3, **options, attack=worst.attack))
+    figures = found.no_attack, undefended, worst.value, min(worst.values), max(worst.values)
     shares = f"{config.participation:.0%}", f"{config.malicious:.0%}"
     row = [config.dataset, *shares, *(f"{100 * x / clean:.0f}" for x in figures)]
     return [*row, trials, f"`{worst.attack}`"]
@@ -166,7 +168,15 @@ def main(folder, *parts):
         rows = {name: audit(batches, name) for name in AUDITS}
         promoted = [rows.pop(name) for name in AUDITS if name.startswith("promotion")]
         spread = ["Lowest seed", "Highest seed", "Trials", "Worst attack"]
-        header = ["Data", "Taking part", "Attackers", "No attack", "Worst case", *spread]
+        header = [
+            "Data",
+            "Taking part",
+            "Attackers",
+            "No attack",
+            "Undefended",
+            "Worst case",
+            *spread,
+        ]
         write_table("tailguard-audits", [header, *rows.values()])
         header = ["Data", "Rounds", "Lift, no probation", "Lift", "Worst case", *spread]
         write_table("tailguard-promotion", [header, *promoted])
