@@ -51,10 +51,12 @@ FRAMERS = [
     )
 ]
 SCRAMBLE = "flood:aim=signs,size=5"
+LIFT = "rank-one-promote:upload-size=0,ballast=16"
+SLOW_LIFT = f"{LIFT},row-size=0.75"
 PROMOTERS = (
-    "rank-one-promote:upload-size=0,ballast=16",
-    "rank-one-promote:upload-size=0,ballast=16,row-size=0.9",
-    "rank-one-promote:upload-size=0,ballast=16,row-size=0.75",
+    LIFT,
+    f"{LIFT},row-size=0.9",
+    SLOW_LIFT,
     "amplify:of=pieck,by=8",
     "poisonfrs",
     "poisonfrs:tracking=true",
@@ -66,12 +68,14 @@ FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
 AUDITS = {
+    "ml-100k": ({"dataset": "ml-100k"}, 24, HARDEST),
     "ml-100k-15": ({"dataset": "ml-100k", "malicious": 0.15}, 24, HARDEST),
     "steam": ({"dataset": "steam"}, 24, HARDEST),
     "steam-15": ({"dataset": "steam", "malicious": 0.15}, 24, HARDEST),
     "lastfm": ({"dataset": "lastfm"}, 24, HARDEST),
     "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 24, HARDEST),
+    "steam-few": ({"dataset": "steam", **FEW}, 24, HARDEST),
     "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 12, PROMOTERS),
     "promotion-steam": ({"dataset": "steam"}, 16, PROMOTERS),
     "promotion-lastfm": ({"dataset": "lastfm"}, 12, PROMOTERS),
@@ -80,7 +84,7 @@ SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 # What is switched off, and an attack that it is there for.
 ABLATIONS = [
     ("shape-test=false", "ml-100k", 0.15, SCRAMBLE),
-    ("tail-slack=1e6,least-slack=1e6", "steam", 0.05, EVERYWHERE),
+    ("tail-slack=1e6,least-slack=1e6", "steam", 0.15, EVERYWHERE),
     ("least-slack=8", "lastfm", 0.15, TURNS),
     ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
     ("correction=0", "steam", 0.15, FRAMERS[-1]),
@@ -121,9 +125,10 @@ def audit(batches, name):
     found = auditor.report(auditor.search(most=1))
     worst, config = found.worst, setting.config
     if goal == "promotion":
+        pairs = [("tailguard:probation=false", LIFT), ("tailguard", LIFT), ("tailguard", SLOW_LIFT)]
         lifted = (
-            median(values(batches, 3, "er@10", **options, defense=rule, attack=PROMOTERS[0]))
-            for rule in ("tailguard:probation=false", "tailguard")
+            median(values(batches, 3, "er@10", **options, defense=rule, attack=attack))
+            for rule, attack in pairs
         )
         figures = (f"{x:.3f}" for x in (*lifted, worst.value, min(worst.values), max(worst.values)))
         return [config.dataset, config.rounds, *figures, trials, f"`{worst.attack}`"]
@@ -178,7 +183,15 @@ def main(folder, *parts):
             *spread,
         ]
         write_table("tailguard-audits", [header, *rows.values()])
-        header = ["Data", "Rounds", "Lift, no probation", "Lift", "Worst case", *spread]
+        header = [
+            "Data",
+            "Rounds",
+            "Lift, no probation",
+            "Lift",
+            "Slow lift",
+            "Worst case",
+            *spread,
+        ]
         write_table("tailguard-promotion", [header, *promoted])
         for name, table in tables.items():
             write_table(f"tailguard-{name}", table(batches))
