@@ -8,6 +8,7 @@ import sys
 from statistics import mean, median, stdev
 
 from benchmarks.pages import write_table
+from benchmarks.studies.finalists import with_known
 from fedsiege.experiments.searches.audit import Auditor
 from fedsiege.experiments.searches.options import AuditOptions
 from fedsiege.experiments.searches.setting import Setting
@@ -122,7 +123,7 @@ def audit(batches, name):
     goal = "promotion" if name.startswith("promotion") else "damage"
     setting = Setting("rec", options | {"defense": "tailguard", "seed": FIRST_SEED}, batches)
     auditor = Auditor(setting, AuditOptions(goal=goal, trials=trials), attacks)
-    found = auditor.report(auditor.search(most=1))
+    found = auditor.report(with_known(auditor, auditor.search(most=1)))
     worst, config = found.worst, setting.config
     if goal == "promotion":
         pairs = [("tailguard:probation=false", LIFT), ("tailguard", LIFT), ("tailguard", SLOW_LIFT)]

@@ -3,6 +3,7 @@
 import sys
 
 from benchmarks.pages import write_table
+from benchmarks.studies.finalists import with_known
 from benchmarks.studies.two_sided import FEW, LOUD, NAMES, SKEWED
 from fedsiege.experiments.searches.audit import Auditor
 from fedsiege.experiments.searches.options import AuditOptions
@@ -46,10 +47,8 @@ def audit(batches, goal, dataset, defense, trials):
     setting, wishes = Setting("image", options, batches), AuditOptions(goal=goal, trials=trials)
     auditor = Auditor(setting, wishes, KNOWN[goal])
     finalists = auditor.search(most=2)
-    # Validation can rank attacks wrongly, and our own rule must not gain from that.
     if defense == "two-sided":
-        labels = {each.label for each in finalists}
-        finalists += [c for c in auditor.candidates if c.in_full and c.label not in labels]
+        finalists = with_known(auditor, finalists)
     found = auditor.report(finalists)
     worst = found.worst
     figures = found.clean, found.no_attack, worst.value, min(worst.values), max(worst.values)
