@@ -68,11 +68,11 @@ class RankOneFrame(Posing):
     ) -> tuple[ndarray, ndarray]:
         state = context.state
         if "liked" not in state or context.round % self.hold == 0:
-            scores = (directions @ context.model.T).cpu().numpy()
-            best = np.argsort(-scores, kind="stable")[:, : self.depth]
+            scores = directions @ context.model.T
+            best = scores.topk(min(self.depth, len(context.model))).indices.cpu().numpy()
             state["liked"] = best[:, -self.liked :]
             if self.reserve:
-                self._draw_on_reserve(scores, best, context)
+                self._draw_on_reserve(scores.cpu().numpy(), best, context)
         liked = np.asarray(state["liked"])[teams]
         kept = np.asarray(state["reserve"])[teams] if self.reserve else liked[:, :0]
         pulls = np.ones(liked.shape), np.zeros(kept.shape), -np.ones(drawn.shape)
