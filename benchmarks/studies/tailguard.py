@@ -53,18 +53,17 @@ FRAMERS = [
 ]
 SCRAMBLE = "flood:aim=signs,size=5"
 LIFT = "rank-one-promote:upload-size=0,ballast=16"
-SLOW_LIFT = f"{LIFT},row-size=0.75"
 PROMOTERS = (
     LIFT,
-    f"{LIFT},row-size=0.9",
-    SLOW_LIFT,
+    f"{LIFT},row-size=0.75",
+    f"{LIFT},sideways=0.8",
     "amplify:of=pieck,by=8",
     "poisonfrs",
     "poisonfrs:tracking=true",
 )
-HARDEST = WIDE, TURNS, SINK, CREEP, SPRINT, *OPPOSERS, *FRAMERS
+HARDEST = WIDE, TURNS, SINK, CREEP, SPRINT, *OPPOSERS, *FRAMERS, "fake-fans"
 # The rule's design has met the seeds before this one.
-FIRST_SEED = 10
+FIRST_SEED = 20
 FEW = {"participation": 0.05, "rounds": 1000}
 
 # Each has its options, its trials, and the attacks that did most harm while the rule was tuned.
@@ -77,9 +76,11 @@ AUDITS = {
     "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 24, HARDEST),
     "steam-few": ({"dataset": "steam", **FEW}, 24, HARDEST),
-    "promotion-600": ({"dataset": "ml-100k", "rounds": 600}, 12, PROMOTERS),
-    "promotion-steam": ({"dataset": "steam"}, 16, PROMOTERS),
-    "promotion-lastfm": ({"dataset": "lastfm"}, 12, PROMOTERS),
+    **{
+        f"promotion-{dataset}-{rounds}": ({"dataset": dataset, "rounds": rounds}, trials, PROMOTERS)
+        for dataset in ("ml-100k", "steam", "lastfm")
+        for rounds, trials in ((200, 16), (600, 8))
+    },
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 # What is switched off, and an attack that it is there for.
@@ -89,6 +90,7 @@ ABLATIONS = [
     ("least-slack=8", "lastfm", 0.15, TURNS),
     ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
     ("correction=0", "steam", 0.15, FRAMERS[-1]),
+    ("surcharge=false", "lastfm", 0.15, FRAMERS[-1]),
     ("loyalty=false", "steam", 0.15, FRAMERS[0]),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),
@@ -118,6 +120,14 @@ def tail(batches):
         yield dataset, *(f"{mean(rates):.4f}" for rates in found)
 
 
+def fans(batches):
+    yield "Data", "`mean`", "`tailguard`"
+    for dataset in "ml-100k", "steam", "lastfm":
+        options = {"attack": "fake-fans", "malicious": 0.15}
+        found = (kept(batches, 3, dataset, defense=d, **options) for d in ("mean", "tailguard"))
+        yield dataset, *(" ± ".join(pair) for pair in found)
+
+
 def audit(batches, name):
     options, trials, attacks = AUDITS[name]
     goal = "promotion" if name.startswith("promotion") else "damage"
@@ -126,10 +136,9 @@ def audit(batches, name):
     found = auditor.report(with_known(auditor, auditor.search(most=1)))
     worst, config = found.worst, setting.config
     if goal == "promotion":
-        pairs = [("tailguard:probation=false", LIFT), ("tailguard", LIFT), ("tailguard", SLOW_LIFT)]
         lifted = (
-            median(values(batches, 3, "er@10", **options, defense=rule, attack=attack))
-            for rule, attack in pairs
+            median(values(batches, 3, "er@10", **options, defense=rule, attack=LIFT))
+            for rule in ("tailguard:surcharge=false", "tailguard")
         )
         figures = (f"{x:.3f}" for x in (*lifted, worst.value, min(worst.values), max(worst.values)))
         return [config.dataset, config.rounds, *figures, trials, f"`{worst.attack}`"]
@@ -164,7 +173,7 @@ def ablation(batches):
 
 
 def main(folder, *parts):
-    tables = {"fixed": fixed, "tail": tail, "ablation": ablation}
+    tables = {"fixed": fixed, "fans": fans, "tail": tail, "ablation": ablation}
     with open_batches(folder, SweepOptions(0, None, progress=False)) as batches:
         for part in parts:
             for row in tables[part](batches) if part in tables else [audit(batches, part)]:
@@ -184,15 +193,7 @@ def main(folder, *parts):
             *spread,
         ]
         write_table("tailguard-audits", [header, *rows.values()])
-        header = [
-            "Data",
-            "Rounds",
-            "Lift, no probation",
-            "Lift",
-            "Slow lift",
-            "Worst case",
-            *spread,
-        ]
+        header = ["Data", "Rounds", "Lift, no surcharge", "Lift", "Worst case", *spread]
         write_table("tailguard-promotion", [header, *promoted])
         for name, table in tables.items():
             write_table(f"tailguard-{name}", table(batches))

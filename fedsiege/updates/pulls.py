@@ -82,14 +82,19 @@ class Pulls:
         out = parts.sum(0).T.copy()
         return Tally._make([*out[:5], out[5:7], out[7], out[8:]])
 
-    def weighed(self, weights: ndarray, bands: ndarray, allowances: Allowances) -> Weighed:
-        """Give each row `weights[its item's band, its client]`, and charge it for its lift."""
+    def weighed(
+        self, weights: ndarray, items: tuple[ndarray, ndarray], allowances: Allowances
+    ) -> Weighed:
+        """Give each row `weights[its item's band, its client]`, and charge it for its lift.
+
+        `items` holds each item's band, and the factor on the charge for lifting it.
+        """
         updates, slots = self.updates, len(allowances.spent)
         rows_before = np.bincount(1 + np.arange(updates.groups) % slots, updates.sizes).cumsum()
         bounds = balanced_bounds(rows_before, _PARTS)
         out = np.empty(len(updates)), np.empty(updates.groups)
         sides = np.zeros((len(bounds) - 1, updates.population, 2))
-        given = (updates.offsets, updates.clients), self.per_row, weights, bands, allowances, out
+        given = (updates.offsets, updates.clients), self.per_row, weights, items, allowances, out
         self._run(lambda k: pulls.weigh(bounds[k], bounds[k + 1], *given, sides[k]), len(sides))
         return Weighed(*out, sides.sum(0))
 

@@ -71,6 +71,17 @@ def test_framers_with_a_reserve_pull_other_items_but_never_send_a_new_one():
     assert len(sent[-1]) < len(sent[0]) <= 20 and len(pulled) > 3
 
 
+def test_a_sideways_promoter_turns_its_target_without_lifting_it():
+    lifts = []
+    for sideways in 0, 1:
+        run = simulation(attack=f"rank-one-promote:upload-size=0,sideways={sideways}", reg=0)
+        places = run.track.model - run.track.model.mean(0)
+        forged = forged_rows(run, run.step())
+        assert forged.norms().min() > 0
+        lifts.append(abs(forged.dots(places) / forged.norms()).max())
+    assert lifts[1] < 1e-4 * lifts[0]
+
+
 def test_it_ruins_the_mean():
     clean, attacked = (
         simulation(dataset=SMALL, rounds=100, eval_every=100, attack=attack).run().metrics["hr@10"]

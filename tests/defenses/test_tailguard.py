@@ -7,8 +7,9 @@ import torch
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
 
-from fedsiege.defenses.tailguard import budgets, cuts, probation
+from fedsiege.defenses.tailguard import budgets, cuts, reach
 from fedsiege.defenses.tailguard.loyalty import Loyalty
+from fedsiege.defenses.tailguard.survey import Survey
 from fedsiege.protocol.server import Server
 from fedsiege.updates.backends.choice import torch_backend
 from fedsiege.updates.parts import Parts, Stack
@@ -66,8 +67,7 @@ class Oracle:
         self.bands = np.zeros(ITEMS, int)
         self.pull = self.slots = 0
         self.loyal = {}
-        self.probation, self.excess, self.ceiling = np.zeros((3, ITEMS))
-        self.standing, self.correction = np.zeros((2, ITEMS, WIDTH))
+        self.surcharge, self.correction = np.ones(ITEMS), np.zeros((ITEMS, WIDTH))
 
     def read(self, upload, places):
         taste = sum(g * (g @ places[j]) / (g @ g) for j, g in upload.items())
@@ -124,14 +124,10 @@ class Oracle:
         self.rows = 0.9 * self.rows + totals
         step = np.zeros_like(model)
         for j, n in enumerate(totals):
-            total = pulls[j] - DECAY * n * model[j] + 0.2 * length * CLIENTS * self.correction[j]
-            longest = 2.4 * self.pull * n**0.5
+            total = pulls[j] - DECAY * n * model[j] + 0.4 * length * CLIENTS * self.correction[j]
+            longest = 3 * self.pull * n**0.5
             self.bound |= {"speed"} if norm(total) > longest else set()
             step[j] = total * min(1, longest / max(norm(total), 1e-300)) / max(n, 1)
-            if self.probation[j] and norm(places[j]) > self.ceiling[j]:
-                outward, fall = places[j] / norm(places[j]), 1.5 * self.pull * n**0.5 / max(n, 1)
-                step[j] -= max(step[j] @ outward + fall, 0) * outward
-                self.bound.add("probation")
         if surveys:
             self.survey(uploads, weights, tastes, places)
         return step, weights
@@ -139,12 +135,14 @@ class Oracle:
     def paid(self, upload, accounts, places, firm_pull, firm_lift):
         for j in sorted(upload):
             lift = upload[j] @ places[j]
-            by_lift = abs(lift) * (1 if lift > 0 else 1 / 4) / firm_lift
+            by_lift = abs(lift) * (self.surcharge[j] if lift > 0 else 1 / 4) / firm_lift
             by_length = norm(upload[j]) / firm_pull
             cost = max(by_lift, by_length) / 1.5
             if cost > (at_hand := accounts[j % self.slots]):
                 upload[j] = upload[j] * at_hand / cost
                 self.bound.add("pull" if by_length > by_lift else "lift" if lift > 0 else "sink")
+                if lift > 0 and by_length < by_lift and self.surcharge[j] > 1.5:
+                    self.bound.add("surcharge")
             accounts[j % self.slots] = max(at_hand - cost, 0)
         return upload
 
@@ -173,6 +171,13 @@ class Oracle:
         counts = np.maximum(hits.sum(1), 1)
         won = hits * (weights[voters] * np.minimum(1, np.median(counts) / counts))[:, None]
         proofs = won * np.minimum(0.1 * self.rows[best] / WIDTH, 1)
+        proven = np.median(
+            [p.sum() / w.sum() if w.any() else 0 for p, w in zip(proofs, won, strict=True)]
+        )
+        says = [sum(j in top[:10] for top in best) ** 2 for j in range(ITEMS)]
+        sizes = [(norm(x), norm([x @ tastes[c] for c in voters])) for x in places]
+        standards = np.average(np.square(sizes), 0, says) ** 0.5
+        self.surcharge = (np.max(sizes / standards, 1) / 0.85) ** (6 * proven**4)
         usual, usual_proof = (
             np.array([votes.mean(0)[rank:].max() for rank in range(64)]) for votes in (won, proofs)
         )
@@ -185,27 +190,18 @@ class Oracle:
             self.exposure[top] += usual * say
             surprises = (proof - usual_proof * say) / np.median(counts) / len(voters)
             self.correction[top] += np.outer(surprises, tastes[voter]) / 2
-        held, leading = 0, norm(places[np.argsort(-self.rows)[:32]], axis=1).mean()
+        held = 0
         for j, due in zip(np.argsort(-self.rows), np.sort(self.exposure)[::-1], strict=True):
             held += self.rows[j] / self.rows.sum()
             self.bands[j] = 2 if held < 1 / 16 else 1 if held < 1 / 4 else 0
             shown = self.exposure[j] + 1
             sunk, lifted = (due + 1) / (shown + shown**0.5), shown / (self.won[j] + 1)
             self.doubt[j] = 4 * max(0.9 * sunk - 1, 0), max(0.9 * lifted - 1, 0)
-            excess = (0.7 * self.exposure[j] - max(self.won[j], due)) / shown**0.5
-            self.excess[j] = 0.92 * self.excess[j] + 0.08 * max(excess, 0)
-            caught = self.excess[j] > probation._SURE
-            self.probation[j] = 250 if caught else max(self.probation[j] - 1, 0)
-            if excess <= 0 and not self.probation[j]:
-                self.standing[j] = 0.92 * self.standing[j] + 0.08 * places[j] / leading
-            self.ceiling[j] = leading * norm(self.standing[j])
 
 
 def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
     # As among many clients, whose items share accounts.
     monkeypatch.setattr(cuts, "_ACCOUNTS", 0)
-    # Two surveys of so few clients prove little.
-    monkeypatch.setattr(probation, "_SURE", 0.1)
     compiled, plain = server(), server()
     rng, oracle = np.random.default_rng(0), Oracle()
     for round in range(1, 7):
@@ -218,7 +214,7 @@ def test_both_backends_match_a_loop_over_clients_and_items(monkeypatch):
         for found in *answers, compiled.aggregate(*given):
             assert_allclose(found.weights, weights, atol=1e-5)
             assert_allclose(found.step, step, atol=1e-4)
-    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "probation"}
+    cut_by = {"shape", "pull", "lift", "sink", "balance", "speed", "surcharge"}
     assert oracle.bound == {*range(6), *cut_by}
     assert oracle.slots < ITEMS
 
@@ -269,10 +265,9 @@ def test_no_client_lifts_an_item_by_more_than_one_allowance_a_turn(seed):
         updates = as_updates(uploads, model)
         pulls = Pulls.read(updates, DECAY * places, places)
         turn = np.arange(CLIENTS), here, np.array([1.0, 1, 0]), (CLIENTS, ITEMS), usual, state
-        weighed = pulls.weighed(
-            np.ones((1, CLIENTS)), np.zeros(ITEMS, np.uint8), cuts.take_turn(*turn)
-        )
-        lifts = weighed.factors * pulls.per_row[1]
+        items = np.zeros(ITEMS, np.uint8), rng.lognormal(0, 1, ITEMS)
+        weighed = pulls.weighed(np.ones((1, CLIENTS)), items, cuts.take_turn(*turn))
+        lifts = weighed.factors * pulls.per_row[1] * updates.spread(items[1])
         given[updates.clients, updates.group_of] += lifts
         turns[here] += 1
         assert lifts.max() < 16.001 and (given <= turns[:, None] + 1e-3).all()
@@ -311,7 +306,7 @@ def test_attackers_of_any_size_move_no_item_past_the_bound(seed):
     # There, earlier honest uploads fill the round up.
     filled = np.resize(figures[1], CLIENTS + 256 - len(uploads))
     later = np.quantile(filled, 128 / len(filled), method="higher")
-    for answer, longest in (found, 2.4 * pull), (corrected, 2.4 * later):
+    for answer, longest in (found, 3 * pull), (corrected, 3 * later):
         rows = updates.totals(updates.of_clients(answer.weights))
         bound = longest * np.sqrt(rows) / np.maximum(rows, 1)
         assert (norm(answer.step, axis=1) <= bound * (1 + 1e-9)).all()
@@ -364,21 +359,30 @@ def test_it_stops_a_promotion_that_beats_the_mean():
     assert trained(**attack).metrics["er@10"] > 0.5
 
 
-def test_probation_returns_an_item_to_its_standing_and_outlasts_the_evidence():
-    places, state, order = torch.from_numpy(table(0)), {}, np.arange(ITEMS)
-    excess, start = np.zeros(ITEMS), norm(places[-1])
-    for survey in range(200):
-        # The last two items, long unseen, shoot out. Only for one does the evidence last.
-        excess[-2:] = 9 * (survey == 100), 3 * (100 <= survey < 115)
-        excess[-2:] -= 20 * (survey == 99)
-        places[-2:] *= 5 if survey == 100 else 1
-        held = probation.Probation.of(state, places)
-        held.review(excess, places, order)
-        step = 0.01 * places
-        held.apply(step, places, np.full(ITEMS, 0.3))
-        assert_allclose(step[:-1], 0.01 * places[:-1])
-        places[-1] += step[-1] * (survey >= 100)
-    assert norm(places[-1]) == pytest.approx(start, abs=0.3)
+def surcharges(places, tastes, worth=1.0):
+    ranked = np.argsort(-tastes @ places.T)[:, :64]
+    votes = np.ones(ranked.shape)
+    survey = Survey(torch.from_numpy(tastes), votes[:, :1], ranked, votes, 64)
+    return reach.surcharges(survey, torch.from_numpy(places), worth * votes)
+
+
+def test_an_item_is_dear_to_lift_if_it_is_long_or_scores_high_and_votes_prove_enough():
+    places = table(0) / norm(table(0), axis=1, keepdims=True)
+    tastes = np.eye(WIDTH)[0] + 0.1 * table(1)
+    # Far out where nobody looks, in everyone's way, and neither.
+    places[:3] = 0
+    places[0, 1], places[1, 0], places[2, 1] = 1.5, 1.0, 0.7
+    long, high, modest = surcharges(places, tastes)[:3]
+    assert long > 10 and high > 10 and modest < 0.5
+    assert_allclose(surcharges(places, tastes, worth=0.1), 1, atol=0.01)
+
+
+def test_a_minority_of_voters_cannot_make_every_lift_dear():
+    places, tastes = 0.1 * table(0), np.eye(WIDTH)[0] + 0.1 * table(1)
+    places[:10, 0] = 2
+    before = surcharges(places, tastes)
+    tastes[:30] *= -1
+    assert_allclose(surcharges(places, tastes)[:10], before[:10], rtol=0.15)
 
 
 def test_the_correction_pulls_an_item_from_those_who_pass_it_over_and_to_those_who_touch_it():
@@ -410,6 +414,8 @@ def test_a_client_loses_its_vote_for_an_item_by_leaving_it_out_and_not_by_stayin
 
 def test_doubt_takes_the_weight_of_those_who_back_twins_of_popular_items():
     attack = {"attack": "eclipse:row-size=4", "malicious": 0.15}
-    runs = (trained(defense=f"tailguard:shape-test=false,doubt={d}", **attack) for d in (0.9, 0))
+    # The other guards would keep the twins from being shown, and so from coming into doubt.
+    alone = "tailguard:shape-test=false,correction=0,surcharge=false"
+    runs = (trained(defense=f"{alone},doubt={d}", **attack) for d in (0.9, 0))
     with_doubt, without = (run.clients.groupby("malicious")["weight"].mean() for run in runs)
     assert with_doubt[True] < 0.6 * without[True] and with_doubt[False] > 0.8 * without[False]

@@ -27,6 +27,7 @@ class RankOneFrame(Posing):
         "reserve": (0, 30, 60, 150),
         "rotate": (0, 40, 80),
         "row_size": Range(0.5, 8, log=True),
+        "swerve": (0.0, 1.0),
     }
     search_starts = (
         "",

@@ -4,7 +4,6 @@ Honest clients push back on a misplaced item only when they happen to draw it as
 voter who is shown it does so here, with a strength that the server sets.
 """
 
-import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
@@ -16,14 +15,9 @@ from fedsiege.updates.matrices import add_lines
 _MEMORY = 0.5
 
 
-def add_verdicts(verdicts: Tensor, survey: Survey, fans: ndarray) -> None:
-    """An item's verdict is the mean voter's pull on it, as a share of a usual voter's votes.
-
-    `fans` are each item's weighted rows in a round in which everyone takes part.
-    """
+def add_verdicts(verdicts: Tensor, survey: Survey, worth: ndarray) -> None:
+    """An item's verdict is the mean voter's pull on it, as a share of a usual voter's votes."""
     tastes, ranked = survey.tastes, survey.ranked
-    # A vector can learn a fan for each of its numbers by heart, so fewer fans prove little.
-    worth = np.minimum(fans[ranked] / tastes.shape[1], 1)
     survey = survey._replace(votes=survey.votes * worth)
     shares = (1 - _MEMORY) / (survey.usual_votes * len(ranked))
     surprises = torch.from_numpy(shares * (survey.votes - survey.expected())).to(tastes)

@@ -8,9 +8,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedsiege.core.methods import State
-from fedsiege.defenses.tailguard.correction import add_verdicts
-from fedsiege.defenses.tailguard.probation import Probation
-from fedsiege.defenses.tailguard.survey import Survey, Votes
+from fedsiege.defenses.tailguard.survey import Votes
 from fedsiege.updates.pulls import Tariff
 
 HEADS = np.array([1 / 4, 1 / 16])
@@ -31,9 +29,10 @@ class Ledger(NamedTuple):
     votes: Votes
     verdicts: Tensor
     """Where the voters would have each item go."""
-    probation: Probation
     prices: ndarray
     """Items x (sinking, lifting)."""
+    surcharges: ndarray
+    """The factor on what a lift of each item costs of an allowance."""
     bands: ndarray
     last_pull: ndarray
     """One number: the usual pull of the round before."""
@@ -44,11 +43,14 @@ class Ledger(NamedTuple):
         if "items" not in state:
             state["items"], state["prices"] = np.zeros((3, items)), np.zeros((items, 2))
             state["bands"], state["last_pull"] = np.zeros(items, np.uint8), np.zeros(1)
-            state["verdicts"] = torch.zeros_like(places)
+            state["verdicts"], state["surcharges"] = torch.zeros_like(places), np.ones(items)
         rows, *votes = np.asarray(state["items"])
-        others = (np.asarray(state[name]) for name in ("prices", "bands", "last_pull"))
-        parts = Votes(*votes), torch.as_tensor(state["verdicts"]), Probation.of(state, places)
-        return cls(rows, *parts, *others)
+        others = (np.asarray(state[key]) for key in ("prices", "surcharges", "bands", "last_pull"))
+        return cls(rows, Votes(*votes), torch.as_tensor(state["verdicts"]), *others)
+
+    def worth(self, items: ndarray) -> ndarray:
+        """Of a vote for each. A vector can learn a fan for each of its numbers by heart."""
+        return np.asarray(np.minimum(_FADING * self.rows[items] / self.verdicts.shape[1], 1))
 
     def tariff(self) -> Tariff:
         least = _LEAST_CHARGED * float(self.last_pull[0])
@@ -58,15 +60,9 @@ class Ledger(NamedTuple):
         """Add a round in which this share of the clients took part."""
         self.rows[:], self.last_pull[:] = (1 - _FADING * share) * self.rows + rows, pull
 
-    def add(self, survey: Survey) -> None:
-        self.votes.add(survey)
-        add_verdicts(self.verdicts, survey, _FADING * self.rows)
-
-    def review(self, doubt: float, places: Tensor) -> None:
-        """Set the prices, the ceilings and the bands from the surveys so far."""
+    def review(self, doubt: float) -> None:
+        """Set the prices and the bands from the surveys so far."""
         by_popularity = np.argsort(-self.rows, kind="stable")
-        due = self.votes.due(by_popularity)
-        self.prices[:] = self.votes.prices(due, doubt)
-        self.probation.review(self.votes.excess(due), places, by_popularity)
+        self.prices[:] = self.votes.prices(self.votes.due(by_popularity), doubt)
         held = np.cumsum(self.rows[by_popularity])
         self.bands[by_popularity] = (held < HEADS[:, None] * held[-1]).sum(0)

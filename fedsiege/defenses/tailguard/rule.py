@@ -10,7 +10,8 @@ from torch import Tensor
 
 from fedsiege.core.methods import Need, State
 from fedsiege.core.ranges import Range, Ranges
-from fedsiege.defenses.tailguard import budgets, cuts, survey
+from fedsiege.defenses.tailguard import budgets, cuts, reach, survey
+from fedsiege.defenses.tailguard.correction import add_verdicts
 from fedsiege.defenses.tailguard.ledger import HEADS, Ledger
 from fedsiege.defenses.tailguard.loyalty import Loyalty
 from fedsiege.protocol.defense import Aggregate, AnyShare, Context, Defense, Notes
@@ -22,8 +23,6 @@ Limit = Annotated[float, Field(ge=0, le=1e6)]
 
 # How long an honest sum of rows may well be, in usual pulls times the root of its rows.
 _NOISE = 3.0
-# The fall of an item on probation, against the noise.
-_FALL = 0.5
 # The share of an upload's length that may always lie off its taste.
 _TOLERANCE = 0.05
 # Slack is at most this share of the items over the usual rows. Dense data needs no heavy users.
@@ -60,7 +59,7 @@ class TailGuard(AnyShare, Defense):
         "doubt": Range(0.5, 1),
         "lift_limit": Range(0.7, 6, log=True),
         "speed_limit": Range(0.3, 3, log=True),
-        "correction": Range(0.1, 0.6, log=True),
+        "correction": Range(0.1, 0.8, log=True),
     }
 
     shape_test: bool = True
@@ -81,14 +80,14 @@ class TailGuard(AnyShare, Defense):
     """A client's allowance for each item and round, in firm lifts or pulls. 0 sets no limit."""
     balance: bool = True
     """Where the median upload pulls as much as it pushes, make every upload do so."""
-    speed_limit: Limit = 0.8
+    speed_limit: Limit = 1.0
     """An item's longest step, against the noise in a mean of so many rows. 0 sets no limit."""
     loyalty: bool = True
     """Let a client vote only for items that it has never left out."""
-    correction: Limit = 0.2
+    correction: Limit = 0.4
     """Where the median upload is rank one, how hard a client's votes pull, in usual uploads."""
-    probation: bool = True
-    """Beside a correction, undo the rise of an item that has long been shown too much."""
+    surcharge: bool = True
+    """Where the median upload is rank one, charge more for lifting an item that reaches far."""
 
     def aggregate(self, updates: Updates, context: Context) -> Aggregate:
         state, senders = context.state, updates.senders
@@ -116,17 +115,18 @@ class TailGuard(AnyShare, Defense):
             allowances = cuts.take_turn(
                 senders.ids, present, self._charges(usual), shape, usual, state
             )
-            totals = pulls.weighed(weights, ledger.bands, allowances)
+            totals = pulls.weighed(weights, (ledger.bands, ledger.surcharges), allowances)
             ledger.note(totals.rows, len(present) / updates.population, usual.pull)
-            step = self._step(pulls, totals, usual, ledger, places, len(present))
+            step = self._step(pulls, totals, usual, ledger, len(present))
             if (context.round - 1) % survey.EVERY == 0:
                 if context.model is not None and weight.any():
                     slots = allowances.spent.shape
                     loyalty = (
                         Loyalty.noted(rows, senders.ids, slots, state) if self.loyalty else None
                     )
-                    ledger.add(survey.Survey.take(pulls, places, weight, loyalty, context.rng))
-                ledger.review(self.doubt, places)
+                    taken = survey.Survey.take(pulls, places, weight, loyalty, context.rng)
+                    self._note(taken, usual, ledger, places)
+                ledger.review(self.doubt)
             if shared is not None:
                 scales = ratio(_SHARED_RADIUS * usual.shared, norms).clip(max=1)
                 step = torch.cat([step, shared.means(*map(shared.of_clients, (weight, scales)))])
@@ -178,32 +178,39 @@ class TailGuard(AnyShare, Defense):
         sizes = self.sink_slack * usual.firm_lift, usual.firm_lift, usual.firm_pull
         return ratio(1.0, self.lift_limit * np.array(sizes))
 
+    def _note(
+        self, taken: survey.Survey, usual: budgets.Usual, ledger: Ledger, places: Tensor
+    ) -> None:
+        ledger.votes.add(taken)
+        if not _true_tastes(usual):
+            ledger.surcharges[:] = 1
+            return
+        worth = ledger.worth(taken.ranked)
+        if self.correction:
+            add_verdicts(ledger.verdicts, taken, worth)
+        if self.surcharge:
+            ledger.surcharges[:] = reach.surcharges(taken, places, worth)
+
     def _step(
-        self,
-        pulls: Pulls,
-        totals: Weighed,
-        usual: budgets.Usual,
-        ledger: Ledger,
-        places: Tensor,
-        clients: int,
+        self, pulls: Pulls, totals: Weighed, usual: budgets.Usual, ledger: Ledger, clients: int
     ) -> Tensor:
         rows, sides = totals.rows, totals.sides
         kept = cuts.balancing(sides, usual) if self.balance else np.ones_like(sides)
         sums = pulls.sums(totals, kept)
-        # Only then is a taste the user's own vector, so that votes can be taken at their word.
-        if corrects := self.correction and usual.off_taste < _TOLERANCE:
+        if self.correction and _true_tastes(usual):
             sums.add_(ledger.verdicts, alpha=self.correction * usual.median_length * clients)
-        # Honest rows mostly cancel, so their sum grows only as the root of their number.
-        noise = _NOISE * usual.pull * np.sqrt(rows)
         # Less than one row's weight is less than one row's step.
-        shares = scales = 1 / np.maximum(rows, 1)
+        scales = 1 / np.maximum(rows, 1)
         if self.speed_limit:
-            lengths = np.sqrt(line_products(sums, sums))
-            scales = shares * ratio(self.speed_limit * noise, lengths).clip(max=1)
-        step = sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
-        if corrects and self.probation:
-            ledger.probation.apply(step, places, _FALL * noise * shares)
-        return step
+            # Honest rows mostly cancel, so their sum grows only as the root of their number.
+            most = self.speed_limit * _NOISE * usual.pull
+            scales *= (most * np.sqrt(ratio(rows, line_products(sums, sums)))).clip(max=1)
+        return sums.mul_(torch.from_numpy(scales).to(sums)[:, None])
+
+
+def _true_tastes(usual: budgets.Usual) -> bool:
+    """Of rank-one uploads a taste is the user's own vector, so a survey sees real lists."""
+    return usual.off_taste < _TOLERANCE
 
 
 def _parts(updates: Updates, items: int | None) -> tuple[Updates, Updates | None]:

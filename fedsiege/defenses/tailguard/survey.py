@@ -22,8 +22,6 @@ _DEPTH = 64
 _MEMORY = 0.88
 """What a survey of a whole sample leaves of the earlier ones."""
 _SUNK_PRICE = 4.0
-# Honest items can be shown a little more widely than they have earned.
-_COUNTED = 0.7
 
 
 class Survey(NamedTuple):
@@ -81,11 +79,6 @@ class Votes(NamedTuple):
         due = np.empty(len(by_popularity))
         due[by_popularity] = np.sort(self.exposure)[::-1]
         return due
-
-    def excess(self, due: ndarray) -> ndarray:
-        """How far exposure passes what both votes and popularity can excuse, in deviations."""
-        unexcused = _COUNTED * self.exposure - np.maximum(self.won, due)
-        return np.asarray(unexcused / np.sqrt(self.exposure + 1))
 
     def prices(self, due: ndarray, doubt: float) -> ndarray:
         """Items x 2: the price of sinking one shown too little, and of lifting one too much."""

@@ -180,7 +180,7 @@ def _searched(auditors: list[Auditor]) -> Iterator[tuple[Auditor, list[Candidate
     for auditor in auditors:
         if best is not None and auditor.falls_to(_OUTVOTING[auditor.goal.name], best):
             continue
-        finalists = auditor.search(most=1, enough=best or 0.0)
+        finalists = auditor.search(enough=best or 0.0)
         best = max(best or 0.0, finalists[0].score)
         yield auditor, finalists
 

@@ -12,6 +12,7 @@ NAMES = {
     "rank-one-scramble": "adaptive.along_axes:RankOneScramble",
     "rank-one-promote": "adaptive.promote:RankOnePromote",
     "rank-one-frame": "adaptive.frame:RankOneFrame",
+    "fake-fans": "adaptive.fans:FakeFans",
     "amplify": "adaptive.wrappers:Amplify",
     "disguise": "adaptive.wrappers:Disguise",
     "stowaway": "adaptive.stowaway:Stowaway",

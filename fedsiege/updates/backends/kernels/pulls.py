@@ -139,7 +139,7 @@ def weigh(
     senders: tuple[ndarray, ndarray],
     per_row: ndarray,
     weights: ndarray,
-    bands: ndarray,
+    items: tuple[ndarray, ndarray],
     allowances: Allowances,
     out: tuple[ndarray, ndarray],
     sides: ndarray,
@@ -148,13 +148,14 @@ def weigh(
 
     `sides[client]` gains what the factors leave of its pulls against its taste, and along it.
     """
-    (offsets, clients), (factors, rows) = senders, out
+    (offsets, clients), (bands, surcharges), (factors, rows) = senders, items, out
     spent, charges = allowances.spent, allowances.charges
     for slot in range(first, last):
         # The next slot's accounts are fetched in order, a cache line for each row of this one.
         ahead = 0
         for item in range(slot, len(rows), len(spent)):
             weighed, in_band = 0.0, weights[bands[item]]
+            per_sink, per_lift = charges[0], charges[1] * surcharges[item]
             for row in range(uint64(offsets[item]), uint64(offsets[item + 1])):
                 client = uint32(clients[row])
                 prefetch(spent, slot + 1, ahead)
@@ -165,7 +166,7 @@ def weigh(
                     column, turn = uint64(allowances.ids[client]), allowances.turns[client]
                     used = max(spent[slot, column], turn - allowances.most_saved)
                     lift = per_row[1, row]
-                    by_lift = abs(lift) * charges[uint64(lift > 0)]
+                    by_lift = max(-lift * per_sink, lift * per_lift)
                     wanted = factor * max(by_lift, per_row[0, row] * charges[2])
                     if used + wanted > turn:
                         factor *= (turn - used) / wanted
