@@ -23,7 +23,8 @@ class Verdicts:
         """Note a round, and give its detection rates."""
         honest, attackers = roster.honest, roster.attackers
         rounds, weighed, scored, weight, rejected, score = self.totals.numpy()
-        present, rates = np.concatenate([honest, attackers]), dict[str, float]()
+        everyone, rates = len(roster) == len(rounds), dict[str, float]()
+        present = slice(None) if everyone else np.concatenate([honest, attackers])
         rounds[present] += 1
         if counted and aggregate.weights is not None:
             weighed[present] += 1
@@ -33,10 +34,11 @@ class Verdicts:
             rates |= detection(aggregate.rejected, honest, attackers)
         if aggregate.scores is not None:
             scores = aggregate.scores[present].astype(float).clip(-_HIGHEST_SCORE, _HIGHEST_SCORE)
-            rates |= auc("round_auc", scores, np.arange(len(present)) >= len(honest))
+            if len(attackers):
+                rates |= auc("round_auc", scores, self._malicious[present])
             if counted:
                 scored[present] += ~np.isnan(scores)
-                score[present] += np.nan_to_num(scores)
+                score[present] += np.where(np.isnan(scores), 0, scores)
         return rates
 
     @property

@@ -191,9 +191,9 @@ class Updates(Members):
         """Give each row its client's number."""
         return gather(per_client, self.clients)
 
-    def has_rows(self, clients: ndarray, groups: ndarray) -> ndarray:
-        """Whether `clients[k]` sent a row to each group in line k of the matrix `groups`."""
-        out = np.empty(groups.shape, bool)
+    def has_rows(self, clients: ndarray, groups: ndarray, among: ndarray | bool = True) -> ndarray:
+        """Whether `clients[k]` sent a row to each group in line k of `groups` that is `among`."""
+        out = np.full(groups.shape, among, bool)
         index.sent_a_row(clients, groups, self.offsets, self.clients, out)
         return out
 

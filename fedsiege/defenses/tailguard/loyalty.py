@@ -22,11 +22,13 @@ class Loyalty(NamedTuple):
         """With this round added. `shape` counts slots, which round up to bytes, and clients."""
         if "lapsed" not in state:
             state["lapsed"] = np.zeros((shape[1], -(-shape[0] // 8)), np.uint8)
-        lapsed, here = np.asarray(state["lapsed"]), rows.upload_sizes > 0
-        lapsed[ids[here]] |= ~rows.group_bits(lapsed.shape[1])[here]
+        lapsed = np.asarray(state["lapsed"])
+        bits = rows.group_bits(lapsed.shape[1])
+        here = bits.any(1)
+        lapsed[ids[here]] |= ~bits[here]
         return cls(lapsed[ids])
 
     def kept(self, senders: ndarray, items: ndarray) -> ndarray:
         """Whether `senders[k]` has never left out each item in line k of `items`."""
-        bits = np.unpackbits(self.lapsed[senders], axis=1, bitorder="little")
-        return np.asarray(np.take_along_axis(bits, items % bits.shape[1], 1) == 0)
+        found = self.lapsed[senders[:, None], (items >> 3) % self.lapsed.shape[1]]
+        return np.asarray(found >> (items & 7) & 1 == 0)

@@ -29,5 +29,5 @@ def surcharges(survey: Survey, places: Tensor, worth: ndarray) -> ndarray:
     # Votes must take over from the pulls that this cuts, so it fades where they prove little.
     proof = np.median(ratio((worth * survey.votes).sum(1), survey.votes.sum(1)))
     factors = np.abs(ratio(squares, standards).max(0)) ** (_STEEPNESS / 2 * proof**4)
-    # A model that has overflowed has no standard.
-    return np.asarray(np.nan_to_num(factors, nan=1))
+    # A model that has overflowed has no standard to go by.
+    return np.asarray(np.nan_to_num(factors, nan=1, posinf=1))

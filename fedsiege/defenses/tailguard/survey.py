@@ -46,9 +46,8 @@ class Survey(NamedTuple):
         tastes, weights = pulls.tastes[voters], weights[voters, None]
         # A model that has overflowed can leave places unfilled.
         ranked = np.maximum(top_items(tastes, places, _DEPTH)[1], 0)
-        hits = pulls.updates.has_rows(voters, ranked)
-        if loyalty is not None:
-            hits &= loyalty.kept(voters, ranked)
+        loyal = loyalty is None or loyalty.kept(voters, ranked)
+        hits = pulls.updates.has_rows(voters, ranked, among=loyal)
         counts = np.maximum(hits.sum(1, keepdims=True), 1)
         usual = float(np.median(counts))
         # Whoever touches more than the median voter does splits the same say more finely.

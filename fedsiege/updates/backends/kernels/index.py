@@ -159,8 +159,11 @@ def shuffle(source: ndarray, offsets: ndarray, uniform: ndarray) -> None:
 def sent_a_row(
     senders: ndarray, groups: ndarray, offsets: ndarray, clients: ndarray, out: ndarray
 ) -> None:
+    """Clear each place of `out` that has no row."""
     for k in range(len(senders)):
         for place in range(groups.shape[1]):
+            if not out[k, place]:
+                continue
             low, stop = offsets[groups[k, place]], offsets[groups[k, place] + 1]
             high = stop
             while low < high:
