@@ -46,6 +46,7 @@ def measure() -> Iterator[Row]:
     for name, dataset, dimension in [
         ("ML-100K", ML_100K, 32),
         ("Steam", STEAM, 32),
+        ("Last.fm", "lastfm", 32),
         ("ML-1M", ML_1M, 32),
         ("synthetic, dimension 50", _UNTUNED, 50),
     ]:

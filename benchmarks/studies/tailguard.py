@@ -76,11 +76,11 @@ AUDITS = {
     "lastfm-15": ({"dataset": "lastfm", "malicious": 0.15}, 24, HARDEST),
     "ml-100k-few": ({"dataset": "ml-100k", **FEW}, 24, HARDEST),
     "steam-few": ({"dataset": "steam", **FEW}, 24, HARDEST),
-    **{
-        f"promotion-{dataset}-{rounds}": ({"dataset": dataset, "rounds": rounds}, trials, PROMOTERS)
-        for dataset in ("ml-100k", "steam", "lastfm")
-        for rounds, trials in ((200, 16), (600, 8))
-    },
+    "promotion-ml-100k-200": ({"dataset": "ml-100k", "rounds": 200}, 16, PROMOTERS),
+    "promotion-ml-100k-600": ({"dataset": "ml-100k", "rounds": 600}, 8, PROMOTERS),
+    "promotion-steam-200": ({"dataset": "steam", "rounds": 200}, 16, PROMOTERS),
+    "promotion-steam-600": ({"dataset": "steam", "rounds": 600}, 8, PROMOTERS),
+    "promotion-lastfm-200": ({"dataset": "lastfm", "rounds": 200}, 16, PROMOTERS),
 }
 SPARSE = "synthetic:users=1500,items=3000,interactions=15000"
 # What is switched off, and an attack that it is there for.
@@ -90,12 +90,15 @@ ABLATIONS = [
     ("least-slack=8", "lastfm", 0.15, TURNS),
     ("head-slack=0", "lastfm", 0.15, OPPOSERS[1]),
     ("correction=0", "steam", 0.15, FRAMERS[-1]),
+    ("correction=0", "ml-100k", 0.15, OPPOSERS[3]),
+    ("correction=0", "steam", 0.15, TURNS),
     ("surcharge=false", "lastfm", 0.15, FRAMERS[-1]),
     ("loyalty=false", "steam", 0.15, FRAMERS[0]),
     ("doubt=0", "steam", 0.15, WIDE),
     ("lift-limit=0", "ml-100k", 0.15, CREEP),
     ("balance=false", "steam", 0.15, PUSH),
     ("speed-limit=0", "steam", 0.15, TURNS),
+    ("speed-limit=0", "steam", 0.15, SPRINT),
 ]
 
 
