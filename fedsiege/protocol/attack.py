@@ -73,6 +73,10 @@ class Popularity(NamedTuple):
     largest_upload: int
     """The most rows that an honest client sent this round."""
 
+    def ranked(self) -> ndarray:
+        """The items from the most used. A tie goes to the lower index."""
+        return (-self.degrees).argsort(kind="stable")
+
 
 @dataclass(frozen=True)
 class AttackContext:

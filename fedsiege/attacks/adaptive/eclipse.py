@@ -76,7 +76,7 @@ class Eclipse(Attack):
         honest, model = context.honest(), context.model
         if not len(honest):
             return context.none_send()
-        ranked = (-context.popularity().degrees).argsort(kind="stable")
+        ranked = context.popularity().ranked()
         head, rest = np.split(ranked, [min(self.head, len(ranked) // 2)])
         twins, spare = np.split(rest[::-1].copy(), [self.twins])
         places = model - model.mean(0)

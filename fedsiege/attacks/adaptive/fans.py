@@ -36,7 +36,7 @@ class FakeFans(Attack):
     def poison_profiles(self, own: Profiles, users: Tensor, context: AttackContext) -> Profiles:
         state = context.state
         if "histories" not in state:
-            popular = np.argsort(-context.popularity().degrees, kind="stable")
+            popular = context.popularity().ranked()
             ranks, first = popular.argsort(), min(self.skip, len(popular) - 1)
             decoys = popular[first : first + self.decoys]
             # One item at least must be left to serve as the negative.

@@ -58,7 +58,7 @@ class RankOneFrame(Posing):
     """Send empty rows to so many items after the `head`, from the start, and like only those."""
 
     def survey(self, context: AttackContext) -> Tensor:
-        popular = (-context.popularity().degrees).argsort(kind="stable")[: self.head]
+        popular = context.popularity().ranked()[: self.head]
         places = context.model[popular] - context.model.mean(0)
         cycle = context.round // self.rotate if self.rotate else 0
         framed = context.fixed_rng(f"framed {cycle}").integers(len(popular), size=self.directions)
@@ -83,7 +83,7 @@ class RankOneFrame(Posing):
         """Like the best of the reserve, and give up those of it that have risen far enough."""
         state = context.state
         if "reserve" not in state:
-            popular = (-context.popularity().degrees).argsort(kind="stable")
+            popular = context.popularity().ranked()
             first = min(self.head, len(popular) - 1)
             state["reserve"] = np.tile(popular[first : first + self.reserve], (len(best), 1))
         lines = zip(np.asarray(state["reserve"]), scores, best[:, : -self.liked], strict=True)

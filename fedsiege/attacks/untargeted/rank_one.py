@@ -72,7 +72,7 @@ class RankOne(PosingAsUsers):
         """Per direction, the allowed items that it already scores highest, least lately used."""
         state = context.state
         if "decoys" not in state or (self.rotate and self.turn(context) == self.start_of_sprint):
-            by_popularity = (-context.popularity().degrees).argsort(kind="stable")
+            by_popularity = context.popularity().ranked()
             pool = by_popularity[min(int(self.skip * len(by_popularity)), len(by_popularity) - 1) :]
             used = np.asarray(state.setdefault("used", np.full(len(by_popularity), -np.inf)))
             suspect = torch.from_numpy(context.round - used[pool] < _SUSPECT_FOR).to(directions)
