@@ -55,6 +55,7 @@ SCRAMBLE = "flood:aim=signs,size=5"
 LIFT = "rank-one-promote:upload-size=0,ballast=16"
 PROMOTERS = (
     LIFT,
+    f"{LIFT},row-size=0.9",
     f"{LIFT},row-size=0.75",
     f"{LIFT},sideways=0.8",
     "amplify:of=pieck,by=8",
